@@ -1,0 +1,1 @@
+"""The tool that carries an ordered series of patches to PyTorch."""

@@ -1,0 +1,5 @@
+"""`python -m torchquilt`."""
+
+from torchquilt.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,177 @@
+"""Commands for those who write, prove and carry the patches."""
+
+import re
+import tempfile
+from argparse import Namespace
+from collections.abc import Collection
+from pathlib import Path
+
+from packaging.version import VERSION_PATTERN, Version
+
+from torchquilt import check as checking
+from torchquilt import export as exporting
+from torchquilt import newrelease, transaction, worktree
+from torchquilt import verify as verifying
+from torchquilt.cache import Cache
+from torchquilt.cli.use import LoadSeries, chosen_release
+from torchquilt.environments import Environments
+from torchquilt.errors import QuiltError, command
+from torchquilt.port import Port
+from torchquilt.releases import Release
+from torchquilt.series import Role, Series
+from torchquilt.testrun import Runner
+from torchquilt.wheel import check_wheel
+from torchquilt.worktree import WorkTree, work_folder
+
+
+def verify(args: Namespace, cache: Cache, load: LoadSeries) -> int:
+    """Run each patch's tests: red without it, green with it."""
+    series = load()
+    if args.release == "all" and not args.wheel:
+        jobs = [
+            (
+                release,
+                [
+                    name
+                    for name in args.names
+                    if series.role(name, release) is not Role.NOT_APPLICABLE
+                ],
+            )
+            for release in reversed(series.releases)
+            if release.wheels
+        ]
+        jobs = [(release, names) for release, names in jobs if names or not args.names]
+    else:
+        jobs = [(chosen_release(args, series), args.names)]
+    proven = [
+        _report_verdicts(
+            series,
+            Runner(Environments(cache, series, release, args.wheel), args.timeout, args.fresh),
+            names,
+        )
+        for release, names in jobs
+    ]
+    return 0 if all(proven) else 1
+
+
+def _report_verdicts(series: Series, runner: Runner, names: Collection[str]) -> bool:
+    proven = []
+    for verdict in verifying.verify(series, runner, names):
+        lines = [
+            f"{'ok' if verdict.proven else 'FAILED':7}{verdict.name}: {verdict.summary}",
+            *verdict.details,
+        ]
+        print(
+            "\n         ".join(lines + ([f"log: {verdict.log}"] if verdict.log else [])), flush=True
+        )
+        proven.append(verdict.proven)
+    print(f"torch {runner.release.name}: {sum(proven)} of {len(proven)} proven", flush=True)
+    return all(proven)
+
+
+def edit(args: Namespace, cache: Cache, load: LoadSeries) -> None:
+    """Make the series into commits in a work tree."""
+    series = load()
+    release = series.release(args.release)
+    with cache.lock(root := work_folder(series, release)):
+        worktree.edit(WorkTree(cache, release, root), series)
+    print(root)
+
+
+def export(args: Namespace, cache: Cache, load: LoadSeries) -> int:
+    """Write a work tree's commits back to patches/."""
+    series = load()
+    release = series.release(args.release)
+    with cache.lock(root := work_folder(series, release)):
+        if root.exists():
+            tree = WorkTree(cache, release, root)
+            exported = exporting.export(tree, series, args.reviewed)
+        elif args.check:
+            with tempfile.TemporaryDirectory(prefix="torchquilt-") as scratch:
+                tree = WorkTree(cache, release, Path(scratch, "tree"))
+                worktree.edit(tree, series)
+                exported = exporting.export(tree, series, args.reviewed)
+        else:
+            raise QuiltError(
+                f"there is no work tree at {root}",
+                advice=f"To make one: torchquilt edit --release {release.name}",
+            )
+        if not args.check:
+            _save(cache, tree, series, exported)
+            return 0
+    if changes := exporting.changed_files(series, exported):
+        verbs = ["export"] if root.exists() else ["edit", "export"]
+        remedy = " && ".join(f"torchquilt {verb} --release {release.name}" for verb in verbs)
+        raise QuiltError(
+            "an export would change patches/",
+            *changes,
+            advice=f"Nothing was changed. Run: {remedy}",
+        )
+    print(f"An export for {release.name} changes nothing")
+    return 0
+
+
+def _save(cache: Cache, tree: WorkTree, old: Series, new: Series) -> None:
+    changes = exporting.changed_files(old, new)
+    with cache.lock(old.folder):
+        transaction.recover(old.folder)
+        if Series.load(old.folder).files != old.files:
+            raise QuiltError(
+                "patches/ changed while this command ran",
+                advice="Nothing was changed. Run the command again.",
+            )
+        transaction.commit(old.folder, changes)
+    tree.mark_exported(new)
+    for path, data in changes.items():
+        print(f"{'removed' if data is None else 'wrote'} patches/{path}")
+    if not changes:
+        print("patches/ is unchanged")
+
+
+def port(args: Namespace, cache: Cache, load: LoadSeries) -> int:
+    """Carry the series to another release, or resume doing so."""
+    series = load()
+    work_folder(series, series.default)
+    if args.wheel:
+        check_wheel(series, args.wheel)
+    release = _destination(cache, series, args.to)
+    if args.names and release not in series.releases:
+        raise QuiltError(
+            f"torch {release.name} is new to the series, so every patch must be tried",
+            advice=f"Nothing was changed. Run: {command('torchquilt', 'port', args.to)}",
+        )
+    extended = series.with_release(release)
+    runner = Runner(Environments(cache, extended, release, args.wheel), args.timeout)
+    with cache.lock(root := work_folder(series, release)):
+        tree = WorkTree(cache, release, root)
+        attempt = Port(tree, extended, runner, args.names, args.skip)
+        for step in attempt.steps():
+            print(f"{step.name}: {step.fate} ({step.why})", flush=True)
+        ported = attempt.result()
+        _save(cache, tree, series, ported)
+    if _report_verdicts(
+        ported,
+        runner,
+        [n for n in args.names if ported.role(n, release) is not Role.NOT_APPLICABLE],
+    ):
+        return 0
+    raise QuiltError(
+        f"the series now lists torch {release.name}, but is not proven there",
+        advice=f"Amend the commits in {root}, then run: torchquilt export --release {release.name}",
+    )
+
+
+def _destination(cache: Cache, series: Series, typed: str) -> Release:
+    if not re.fullmatch(VERSION_PATTERN, typed, re.VERBOSE | re.IGNORECASE):
+        return newrelease.from_checkout(cache, series, Path(typed).expanduser().resolve())
+    version = Version(Version(typed).public)
+    listed = [release for release in series.releases if release.version == version]
+    return listed[0] if listed else newrelease.from_index(cache, series, version)
+
+
+def check(args: Namespace, cache: Cache, load: LoadSeries) -> None:
+    """Check that the series applies to every release, and that no port is out of date."""
+    series = load()
+    if problems := list(checking.problems(cache, series)):
+        raise QuiltError("patches/ is not in order", *problems, advice="Then run: torchquilt check")
+    print(f"The series applies to {', '.join(release.name for release in series.releases)}")

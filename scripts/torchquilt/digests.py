@@ -1,0 +1,19 @@
+"""The hashes that name content in patches, state files and the cache."""
+
+import hashlib
+import json
+from pathlib import Path
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def short_digest(value: object) -> str:
+    """Twelve hex digits for any value that JSON can hold."""
+    return sha256(json.dumps(value, sort_keys=True).encode())[:12]

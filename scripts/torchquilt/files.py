@@ -1,0 +1,86 @@
+"""Sets of files, wherever they are stored, and pending changes to them."""
+
+import fnmatch
+import zipfile
+from pathlib import Path
+from typing import Protocol
+
+Changes = dict[str, bytes | None]
+"""New contents by relative path. None deletes the file."""
+
+_RECORD = "torch-[0-9]*.dist-info/RECORD"
+
+
+class Files(Protocol):
+    def read(self, path: str) -> bytes | None:
+        """The file's bytes, or None if there is no such file."""
+
+    def under(self, folder: str) -> list[str]:
+        """The paths of all files below `folder`."""
+
+    def dist_infos(self) -> list[str]:
+        """torch's dist-info folders: one for a built torch, none for its sources."""
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def read(self, path: str) -> bytes | None:
+        file = self.root / path
+        return file.read_bytes() if file.is_file() else None
+
+    def under(self, folder: str) -> list[str]:
+        found = (self.root / folder).rglob("*")
+        return sorted(path.relative_to(self.root).as_posix() for path in found if path.is_file())
+
+    def dist_infos(self) -> list[str]:
+        return sorted(path.parent.name for path in self.root.glob(_RECORD))
+
+
+class Archive:
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        self.names = {name for name in archive.namelist() if not name.endswith("/")}
+
+    def read(self, path: str) -> bytes | None:
+        return self._archive.read(path) if path in self.names else None
+
+    def under(self, folder: str) -> list[str]:
+        return sorted(name for name in self.names if name.startswith(folder + "/"))
+
+    def dist_infos(self) -> list[str]:
+        return sorted(name.partition("/")[0] for name in fnmatch.filter(self.names, _RECORD))
+
+
+class Draft:
+    """`base` as it would be after some writes. Nothing is touched until `changes` is committed."""
+
+    def __init__(self, base: Files) -> None:
+        self._base = base
+        self._written: Changes = {}
+
+    def read(self, path: str) -> bytes | None:
+        return self._written[path] if path in self._written else self._base.read(path)
+
+    def under(self, folder: str) -> list[str]:
+        paths = {
+            *self._base.under(folder),
+            *(p for p in self._written if p.startswith(folder + "/")),
+        }
+        return sorted(path for path in paths if self._written.get(path, b"") is not None)
+
+    def dist_infos(self) -> list[str]:
+        records = {f"{name}/RECORD" for name in self._base.dist_infos()}
+        records.update(fnmatch.filter(self._written, _RECORD))
+        return sorted(path.partition("/")[0] for path in records if self.read(path) is not None)
+
+    def written(self) -> Changes:
+        return dict(self._written)
+
+    def write(self, path: str, data: bytes | None) -> None:
+        self._written[path] = data
+
+    def changes(self) -> Changes:
+        written = sorted(self._written.items())
+        return {path: data for path, data in written if data != self._base.read(path)}

@@ -1,0 +1,257 @@
+"""Every call to git: mostly plumbing, whose output no configuration changes."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from email.utils import parseaddr
+from pathlib import Path
+
+from torchquilt.errors import QuiltError, command
+from torchquilt.files import Draft, Folder
+
+# Inherited from a hook or an alias, these would point git at another repository.
+_FOREIGN = re.compile(
+    r"GIT_(DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY|COMMON_DIR|PREFIX|DIFF_OPTS|CONFIG_PARAMETERS)"
+)
+_NO_USER_CONFIG = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_COUNT": "0",
+}
+_SETTINGS = {
+    "apply.ignoreWhitespace": "no",
+    "apply.whitespace": "nowarn",
+    "core.attributesFile": os.devnull,
+    "core.hooksPath": os.devnull,
+    "core.quotePath": "false",
+    "diff.suppressBlankEmpty": "false",
+    "gc.auto": "0",
+    "i18n.commitEncoding": "UTF-8",
+    "i18n.logOutputEncoding": "UTF-8",
+    "maintenance.auto": "false",
+}
+_UNFINISHED = ("rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+_OURSELVES = {"GIT_COMMITTER_NAME": "torchquilt", "GIT_COMMITTER_EMAIL": ""}
+
+
+class GitError(QuiltError):
+    pass
+
+
+class DoesNotApply(Exception):
+    """A diff does not fit. The message says where, a line for each file."""
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    tree: str
+    parents: tuple[str, ...]
+    author: str
+    date: str
+    message: str
+
+
+def encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def apply_diff(draft: Draft, paths: Iterable[str], diff: str) -> None:
+    """Apply `diff`, which touches `paths`, to a draft. All context must match; lines may move."""
+    with tempfile.TemporaryDirectory(prefix="torchquilt-") as name:
+        scratch = Path(name).resolve()
+        paths = list(paths)
+        for path in paths:
+            if (data := draft.read(path)) is not None:
+                (scratch / path).parent.mkdir(parents=True, exist_ok=True)
+                (scratch / path).write_bytes(data)
+        Repo(scratch, own=True).apply(diff)
+        for path in paths:
+            draft.write(path, Folder(scratch).read(path))
+
+
+class Repo:
+    def __init__(self, root: Path, *, own: bool) -> None:
+        """In a repository that is our `own`, the user's configuration is shut out.
+
+        The user's checkout needs it, for safe.directory.
+        """
+        self.root = root
+        self._env = {key: value for key, value in os.environ.items() if not _FOREIGN.fullmatch(key)}
+        self._env |= {"LC_ALL": "C", "GIT_LITERAL_PATHSPECS": "1", "GIT_OPTIONAL_LOCKS": "0"}
+        self._env["GIT_CEILING_DIRECTORIES"] = str(root.resolve().parent)
+        self._env |= _NO_USER_CONFIG if own else {}
+
+    def _run(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
+        settings = [word for item in _SETTINGS.items() for word in ("-c", "=".join(item))]
+        result = subprocess.run(
+            ["git", *settings, *args],
+            cwd=self.root,
+            input=stdin,
+            capture_output=True,
+            env={**self._env, **(env or {})},
+        )
+        if result.returncode:
+            raise GitError(
+                f"git {args[0]} failed in {self.root}",
+                (result.stderr or result.stdout).decode(errors="replace").strip(),
+                advice="Remove that cause, then run the command again.",
+            )
+        return result.stdout
+
+    def _text(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> str:
+        return self._run(*args, stdin=stdin, env=env).decode(errors="surrogateescape")
+
+    def _paths(self, *args: str) -> list[str]:
+        return self._text(args[0], "-z", *args[1:]).split("\0")[:-1]
+
+    # Reading
+
+    def resolve(self, revision: str = "HEAD") -> str:
+        return self._text("rev-parse", "--verify", revision).strip()
+
+    def git_path(self, name: str) -> Path:
+        return self.root / self._text("rev-parse", "--git-path", name).removesuffix("\n")
+
+    def log(self, *arguments: str) -> list[Commit]:
+        """Commits along first parents, the oldest first."""
+        fields = "--format=%x00%H%n%T%n%P%n%an <%ae>%n%aD%n%B%x00"
+        text = self._text("rev-list", "--first-parent", "--reverse", fields, *arguments, "--")
+        rows = [record.split("\n", 5) for record in text.split("\0")[1::2]]
+        return [Commit(r[0], r[1], tuple(r[2].split()), r[3], r[4], r[5].strip()) for r in rows]
+
+    def diff(self, old: str, new: str, *, binary: bool = False) -> str:
+        # Full object names, since abbreviations grow with the repository.
+        options = ["-p", "--full-index", "--no-renames", *(["--binary"] if binary else [])]
+        return self._text("diff-tree", *options, old, new)
+
+    def paths_between(self, old: str, new: str) -> list[str]:
+        return self._paths("diff-tree", "-r", "--name-only", "--no-renames", old, new)
+
+    def read(self, commit: str, path: str) -> bytes | None:
+        """A file of `commit` as a checkout would write it."""
+        if not self._paths("ls-tree", commit, "--", path):
+            return None
+        return self._run("cat-file", "--filters", f"{commit}:{path}")
+
+    def uncommitted(self, *, untracked: bool) -> list[str]:
+        scope = f"--untracked-files={'normal' if untracked else 'no'}"
+        lines = self._paths("status", "--porcelain", "--no-renames", "--ignore-submodules", scope)
+        return [line[3:] for line in lines]
+
+    def unmerged(self) -> list[str]:
+        return sorted(set(self._paths("diff-files", "--name-only", "--diff-filter=U")))
+
+    def is_busy(self) -> bool:
+        """Whether a rebase, merge, cherry-pick or the like is under way."""
+        return any(self.git_path(name).exists() for name in _UNFINISHED)
+
+    def require_committed(self, *, untracked: bool) -> None:
+        status = command("git", "-C", self.root, "status")
+        if self.is_busy():
+            raise QuiltError(
+                f"{self.root} is in the middle of a rebase, merge or cherry-pick",
+                advice=f"Nothing was changed. Finish or abort it; see: {status}",
+            )
+        if dirty := self.uncommitted(untracked=untracked):
+            raise QuiltError(
+                f"{self.root} has uncommitted changes",
+                *dirty[:10],
+                advice=f"Nothing was changed. Commit or stash them; see: {status}",
+            )
+
+    def archive(self, commit: str, globs: Sequence[str], destination: Path) -> None:
+        arguments = ["--format=zip", f"--output={destination}", commit, "--", *globs]
+        self._run("archive", *arguments, env={"GIT_LITERAL_PATHSPECS": "0"})
+
+    # Making objects, which leaves the branch, the index and the files alone
+
+    def apply(self, diff: str, *options: str, env: Mapping[str, str] | None = None) -> None:
+        try:
+            self._run("apply", *options, stdin=encode(diff), env=env)
+        except GitError as error:
+            text = error.details[0]
+            hunks = re.findall(r"patch failed: (.*):(\d+)", text)
+            lines = [f"{path}: the hunk at line {line} does not match" for path, line in hunks]
+            lines += re.findall(
+                r"error: (.*: (?:No such file|does not exist|already exists).*)", text
+            )
+            if not lines:
+                raise
+            raise DoesNotApply("\n".join(lines)) from error
+
+    def tree_with(self, parent: str, diff: str) -> str:
+        with tempfile.TemporaryDirectory(prefix="torchquilt-") as scratch:
+            index = {"GIT_INDEX_FILE": f"{scratch}/index"}
+            self._run("read-tree", parent, env=index)
+            if diff:
+                self.apply(diff, "--cached", env=index)
+            return self._text("write-tree", env=index).strip()
+
+    def commit_tree(self, tree: str, parent: str, author: str, date: str, message: str) -> str:
+        """The author is the committer too: that needs no identity, and gives the same id twice."""
+        name, email = parseaddr(author)
+        identity = {
+            f"GIT_{role}_{key}": value
+            for role in ("AUTHOR", "COMMITTER")
+            for key, value in (("NAME", name), ("EMAIL", email), ("DATE", date))
+        }
+        stdin = encode(message + "\n")
+        return self._text("commit-tree", tree, "-p", parent, stdin=stdin, env=identity).strip()
+
+    def import_files(self, tag: str, message: str, files: Iterable[tuple[str, bytes]]) -> None:
+        """Store `files` as a commit without parents, at `tag`."""
+
+        def data(content: bytes) -> bytes:
+            return b"data %d\n%s\n" % (len(content), content)
+
+        stream = [encode(f"commit refs/tags/{tag}\ncommitter torchquilt <> 0 +0000\n")]
+        stream.append(data(encode(message)))
+        stream += [encode(f"M 100644 inline {path}\n") + data(content) for path, content in files]
+        self._run("fast-import", "--quiet", "--force", stdin=b"".join(stream))
+
+    # Changing the repository
+
+    def init(self, branch: str) -> None:
+        self._run("init", "--quiet", "--template=", f"--initial-branch={branch}")
+        # Messages quote Python, whose comments git would strip at an amend.
+        self._run("config", "core.commentChar", ";")
+        self._run("config", "core.autocrlf", "false")
+        self.git_path("info").mkdir(exist_ok=True)
+        self.git_path("info/exclude").write_text("__pycache__/\n.*_cache/\n")
+
+    def move_head(self, old: str, new: str, reason: str) -> None:
+        self._run("update-ref", "-m", reason, "HEAD", new, old)
+
+    def reset_index(self, paths: Sequence[str]) -> None:
+        if paths:
+            self._run("reset", "--quiet", "HEAD", "--", *paths)
+
+    def drop_locks(self) -> None:
+        """Remove the locks of a git that was killed while it moved the branch or the index."""
+        branch = self._text("rev-parse", "--symbolic-full-name", "HEAD").strip()
+        for name in ("index", "HEAD", branch):
+            Path(f"{self.git_path(name)}.lock").unlink(missing_ok=True)
+
+    def force_branch(self, branch: str, commit: str) -> None:
+        self._run("checkout", "--quiet", "--force", "-B", branch, commit)
+
+    def cherry_pick(self, commit: str) -> None:
+        """Leaves conflicts, if any, for `unmerged` to report."""
+        try:
+            self._run("cherry-pick", "--keep-redundant-commits", commit, env=_OURSELVES)
+        except GitError:
+            if not self.unmerged():
+                raise
+
+    def end_cherry_pick(self, *, keep: bool) -> None:
+        if not self.git_path("CHERRY_PICK_HEAD").exists():
+            return
+        if keep:
+            options = ("--all", "--allow-empty", "--reuse-message=CHERRY_PICK_HEAD")
+            self._run("commit", "--quiet", *options, env=_OURSELVES)
+        else:
+            self._run("cherry-pick", "--abort")

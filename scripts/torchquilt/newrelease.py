@@ -1,0 +1,51 @@
+"""Describe a release that the series has never seen, from the package index or a checkout."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from torchquilt.cache import Cache
+from torchquilt.checkout import Checkout
+from torchquilt.distribution import read_commit
+from torchquilt.download import offers
+from torchquilt.errors import QuiltError
+from torchquilt.releases import Release, nearest
+from torchquilt.series import Series
+from torchquilt.sources import open_sources, take_snapshot
+
+
+def from_index(cache: Cache, series: Series, version: Version) -> Release:
+    # Windows is left out: the tool needs POSIX, and torch has no NCCL there.
+    wheels = {
+        name: offer.sha256
+        for name, offer in offers(cache, str(version)).items()
+        if offer.sha256 and "-win" not in name
+    }
+    if not wheels:
+        raise QuiltError(
+            f"the package index has no wheel of torch {version} with a SHA-256 hash",
+            advice="Nothing was changed. Set UV_DEFAULT_INDEX to an index that has, "
+            "or run: torchquilt port CHECKOUT",
+        )
+    name = Version(next(iter(wheels)).split("-")[1]).public
+    release = Release(name, "", nearest(series.releases, version).requires, wheels)
+    with open_sources(cache, release) as sources:
+        return replace(release, commit=read_commit(sources))
+
+
+def from_checkout(cache: Cache, series: Series, path: Path) -> Release:
+    """The commit below our patches, if any, named by the checkout's version.txt."""
+    if not (path / ".git").exists():
+        raise QuiltError(
+            f"{path} is not a git checkout",
+            advice="Name a version of torch or a clone of PyTorch: torchquilt port RELEASE",
+        )
+    checkout = Checkout(path)
+    version = Version(Version(checkout.version).public)
+    for release in series.releases:
+        if release.wheels and (release.commit == checkout.base or release.version == version):
+            return release
+    release = Release(str(version), checkout.base, nearest(series.releases, version).requires, {})
+    take_snapshot(cache, release, path)
+    return release

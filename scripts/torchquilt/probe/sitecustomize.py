@@ -1,0 +1,16 @@
+"""Loaded by every process of a test run, ranks included: notes which torch each imports."""
+
+import os
+import sys
+from importlib.machinery import PathFinder
+
+
+class _Probe:
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
+        if name == "torch" and (spec := PathFinder.find_spec(name)):
+            with open(os.environ["TORCHQUILT_IMPORTS"], "a") as log:
+                print(spec.origin, file=log)
+
+
+sys.meta_path.insert(0, _Probe)

@@ -1,0 +1,51 @@
+"""The stock Python sources of a release, for work that needs no environment."""
+
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from torchquilt import git
+from torchquilt.cache import Cache, atomically
+from torchquilt.download import fetch
+from torchquilt.errors import QuiltError
+from torchquilt.files import Archive
+from torchquilt.releases import Release
+from torchquilt.stack import is_python_source
+
+
+def _snapshot(cache: Cache, release: Release) -> Path:
+    return cache.folder(release.name) / f"sources-{release.commit}.zip"
+
+
+def take_snapshot(cache: Cache, release: Release, checkout: Path) -> None:
+    """Keep the sources of a base that has no wheels."""
+    path = _snapshot(cache, release)
+    with cache.lock(path), atomically(path) as partial:
+        git.Repo(checkout, own=False).archive(release.commit, ["*.py"], partial)
+
+
+def has_sources(cache: Cache, release: Release) -> bool:
+    return bool(release.wheels) or _snapshot(cache, release).exists()
+
+
+@contextmanager
+def open_sources(cache: Cache, release: Release) -> Iterator[Archive]:
+    if not has_sources(cache, release):
+        raise QuiltError(
+            f"torch {release.name} was recorded from a checkout, and the cache lacks its sources",
+            advice=f"With a checkout at {release.commit[:12]}, run: torchquilt port CHECKOUT",
+        )
+    if release.wheels:
+        # The macOS wheel has the same Python files in a fraction of the download.
+        name = min(release.wheels, key=lambda name: ("_arm64" not in name, name))
+        path = fetch(cache, release, name)
+    else:
+        path = _snapshot(cache, release)
+    with zipfile.ZipFile(path) as archive:
+        yield Archive(archive)
+
+
+def python_files(sources: Archive) -> Iterator[tuple[str, bytes]]:
+    for path in sorted(filter(is_python_source, sources.names)):
+        yield path, sources.read(path) or b""
