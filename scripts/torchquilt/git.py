@@ -6,7 +6,6 @@ import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from email.utils import parseaddr
 from pathlib import Path
 
 from torchquilt.errors import QuiltError, command
@@ -38,7 +37,7 @@ _OURSELVES = {"GIT_COMMITTER_NAME": "torchquilt", "GIT_COMMITTER_EMAIL": ""}
 
 
 class GitError(QuiltError):
-    pass
+    """The first detail is what git said."""
 
 
 class DoesNotApply(Exception):
@@ -193,7 +192,7 @@ class Repo:
 
     def commit_tree(self, tree: str, parent: str, author: str, date: str, message: str) -> str:
         """The author is the committer too: that needs no identity, and gives the same id twice."""
-        name, email = parseaddr(author)
+        name, _, email = author.removesuffix(">").rpartition(" <")
         identity = {
             f"GIT_{role}_{key}": value
             for role in ("AUTHOR", "COMMITTER")

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from email.header import decode_header, make_header
-from email.utils import parseaddr, parsedate
+from email.utils import parsedate
 
 from torchquilt.diffs import START, FileDiff, change_digest, parse_diffs
 
@@ -71,7 +71,7 @@ def parse_patch(name: str, data: bytes) -> Patch:
         for key, value in re.findall(r"^([\w-]+): *(.*)$", unfolded, re.MULTILINE)
     }
     author, date = headers.get("From", ""), headers.get("Date", "")
-    if not (all(parseaddr(author)) and parsedate(date) and headers.get("Subject")):
+    if not (re.fullmatch(r".+ <.*>", author) and parsedate(date) and headers.get("Subject")):
         raise ValueError("it lacks the From, Date and Subject lines of git format-patch")
     subject = re.sub(r"^\[PATCH[^]]*\] *", "", headers["Subject"])
     kept = _DIVIDER.split(body)[0].strip("\n")

@@ -155,7 +155,8 @@ class Runner:
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
         results = read_report(report) if report.exists() else {}
-        if status not in (0, 1, 5) and not any(o is Outcome.BROKEN for o, _ in results.values()):
+        crashed = status not in (0, 1, 5) or not report.exists()
+        if crashed and not any(outcome is Outcome.BROKEN for outcome, _ in results.values()):
             results[tests[0]] = (Outcome.BROKEN, f"pytest ended with status {status}")
         return results
 

@@ -11,7 +11,7 @@ from torchquilt.errors import QuiltError
 
 
 class UvError(QuiltError):
-    pass
+    """The first detail is what uv said."""
 
 
 def uv(cache: Cache, *args: str | Path, doing: str, stdin: str = "") -> str:
@@ -19,7 +19,7 @@ def uv(cache: Cache, *args: str | Path, doing: str, stdin: str = "") -> str:
     # pyenv's shims answer only for the selected Python, so uv is shown the others.
     path = [os.environ.get("PATH", ""), *map(str, sorted(pyenv.glob("versions/*/bin")))]
     result = subprocess.run(
-        [find_uv_bin(), "--quiet", "--no-python-downloads", *args],
+        [find_uv_bin(), "--no-progress", "--no-python-downloads", *args],
         input=stdin,
         capture_output=True,
         text=True,
@@ -30,7 +30,7 @@ def uv(cache: Cache, *args: str | Path, doing: str, stdin: str = "") -> str:
     if result.returncode:
         raise UvError(
             f"cannot {doing}",
-            result.stderr.strip(),
+            result.stderr[max(result.stderr.find("error"), 0) :].strip(),
             advice="Nothing was changed. Check the network (UV_DEFAULT_INDEX names a mirror) "
             "and the free space (torchquilt cache), then run the command again.",
         )

@@ -1,0 +1,44 @@
+"""Run torchquilt with a fault at its Nth change of the world: faulty.py kill|full N ARGS...
+
+A kill is a real SIGKILL. A full disk fails every later write that needs new space.
+Exits with 77 if the command finished without reaching the fault.
+"""
+
+import errno
+import os
+import signal
+import sys
+import tempfile
+
+from torchquilt.cli import main
+
+fault, left = sys.argv[1], int(sys.argv[2])
+SCRATCH = os.path.join(tempfile.gettempdir(), "torchquilt-")
+NEEDS_SPACE = {"open", "os.mkdir"}
+CHANGES = {*NEEDS_SPACE, "os.rename", "os.remove", "os.rmdir", "subprocess.Popen"}
+
+
+def audit(event, args):
+    global left
+    if event not in (CHANGES if fault == "kill" else NEEDS_SPACE):
+        return
+    if event == "subprocess.Popen":
+        if not {"update-ref", "reset", "checkout"} & set(args[1]):
+            return
+    elif not os.path.isabs(str(args[0])) or str(args[0]).startswith(SCRATCH):
+        return
+    if event == "open" and not args[2] & (os.O_WRONLY | os.O_RDWR):
+        return
+    if "/locks" in str(args[0]) or (event == "os.mkdir" and os.path.isdir(args[0])):
+        return
+    left -= 1
+    if left < 0 and fault == "kill":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if left < 0:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), args[0])
+
+
+sys.dont_write_bytecode = True
+sys.addaudithook(audit)
+status = main(sys.argv[3:])
+sys.exit(77 if status == 0 and left >= 0 else status)

@@ -1,0 +1,54 @@
+"""run and cache."""
+
+import miniature
+
+ADD = ("--", "python", "-c", "from torch import ops; print(ops.add(1, 2))")
+
+
+def test_patched_stock_and_other_releases(quilt, index):
+    assert quilt("run", *ADD).stdout == "3\n"
+    assert quilt("run", "--stock", *ADD).stdout == "-1\n"
+    quilt.replace("fix-add.patch", "+    return a + b", "+    return a * b")
+    assert quilt("run", *ADD).stdout == "2\n"
+    show = ("--", "python", "-c", "import torch; print(torch.__version__)")
+    assert quilt("run", "--release", "1.0.0", *show).stdout == "1.0.0+cu1\n"
+    assert quilt("run", "--from", index.wheels["1.0.0"], *show).stdout == "1.0.0+cu1\n"
+
+
+def test_the_caller_s_folder_variables_words_and_status(quilt):
+    code = "import os, sys; print(os.getcwd(), os.environ['MINE'], sys.argv[1:], input()); exit(42)"
+    words = ("run", "--", "python", "-c", code, "a b; $HOME", "--", "--stock")
+    result = quilt(*words, env={"MINE": "yes"}, input="typed", status=42)
+    assert result.stdout == f"{quilt.root} yes ['a b; $HOME', '--', '--stock'] typed\n"
+
+
+def test_installed_scripts_use_the_patched_torch(quilt):
+    (quilt.root / "test_mine.py").write_text(miniature.test_file("ops", "ops.add(1, 2) == 3"))
+    quilt("run", "--", "pytest", "test_mine.py")
+    quilt("run", "--stock", "--", "pytest", "test_mine.py", status=1)
+
+
+def test_a_missing_command(quilt):
+    assert "cannot run no-such-program" in quilt("run", "--", "no-such-program", status=127).stderr
+    quilt.refuses("run", saying=["needs a command"])
+
+
+def test_a_missing_python_is_named(quilt):
+    quilt.replace("releases.toml", miniature.PYTHON_TAG, "cp399")
+    quilt.refuses("run", *ADD, saying=["needs Python 3.99", "uv python install 3.99"])
+
+
+def test_the_cache_is_shown_and_freed(quilt, tmp_path):
+    quilt.env["TORCHQUILT_CACHE"] = str(tmp_path / "cache")
+    quilt("run", *ADD)
+    quilt("wheel", "--release", "1.0.0")
+    shown = quilt("cache").stdout
+    assert str(tmp_path / "cache") in shown and "1.0.0" in shown and "2.0.0" in shown
+    shown = quilt("cache", "--free", "--release", "1.0.0").stdout
+    assert "1.0.0" not in shown and "2.0.0" in shown
+    assert quilt("run", *ADD).stderr == ""
+    quilt("cache", "--free")
+    assert not [
+        path for path in tmp_path.glob("cache/**/*") if path.is_file() and path.stat().st_size > 100
+    ]
+    assert quilt("run", *ADD).stdout == "3\n"

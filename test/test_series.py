@@ -1,0 +1,139 @@
+"""Reading patches/: what is listed, what is forgiven, and what is refused."""
+
+import json
+import re
+
+import pytest
+
+from support import snapshot
+
+
+def names(quilt, *options):
+    return [row["name"] for row in json.loads(quilt("list", "--json", *options).stdout)]
+
+
+def test_list(quilt):
+    assert json.loads(quilt("list", "--json").stdout)[1] == {
+        "name": "fix-double",
+        "subject": "[Mini] fix-double",
+        "releases": ["1.0.0", "2.0.0"],
+        "guards": [],
+        "needs": ["fix-add"],
+        "files": ["test/distributed/test_double.py", "torch/ops.py"],
+        "upstream_status": "pending",
+    }
+    assert "fix-double: [Mini] fix-double\n  releases: 1.0.0, 2.0.0\n" in quilt("list").stdout
+
+
+def test_ranges_give_each_pair_a_role(quilt):
+    quilt.replace("series", "fix-add     >=1.0", "fix-add ==1.0.*")
+    quilt.replace("series", "fix-name    >=1.0", "fix-name >=2")
+    assert names(quilt, "--release", "1.0.0") == ["fix-add", "fix-double"]
+    assert names(quilt, "--release", "2.0") == ["fix-double", "fix-name"]
+    assert quilt("list", "--table").stdout.splitlines() == [
+        "| Patch | 2.0.0 | 1.0.0 |",
+        "| --- | --- | --- |",
+        "| `fix-add` | guard | **patched** |",
+        "| `fix-double` | **patched** | **patched** |",
+        "| `fix-name` | **patched** | n/a |",
+    ]
+    quilt.replace("series", "==1.0.*", "==1.0.* guard:none")
+    assert "| `fix-add` | n/a |" in quilt("list", "--table").stdout
+
+
+def test_a_range_never_admits_an_unlisted_release(quilt):
+    quilt.refuses("list", "--release", "2.1.0", saying=["torchquilt port 2.1.0"])
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: "\ufeff" + text,
+        lambda text: text.rstrip("\n"),
+        lambda text: "\n" + text + "\n\n",
+        lambda text: re.sub(r"(?m) +$", "", text),
+    ],
+    ids=["crlf", "bom", "no final newline", "blank lines", "stripped"],
+)
+def test_files_as_editors_save_them(quilt, resave):
+    clean = quilt("wheel", "--out", "clean").stdout.strip()
+    for path in quilt.patches.iterdir():
+        path.write_text(resave(path.read_text()), newline="")
+    resaved = quilt("wheel", "--out", "resaved").stdout.strip()
+    assert (quilt.root / resaved).read_bytes() == (quilt.root / clean).read_bytes()
+
+
+def test_stray_spaces_in_the_series(quilt):
+    clean = quilt("list").stdout
+    quilt.replace(
+        "series", "fix-double  >=1.0     fix-add", "\n \tfix-double\t>= 1.0 , < 3  fix-add, # why "
+    )
+    assert quilt("list").stdout == clean
+
+
+@pytest.mark.parametrize(
+    ("line", "saying"),
+    [
+        ("fix-nmae >=1.0", "did you mean fix-name?"),
+        ("fix-name", "expected a name and a range"),
+        ("fix-name 2.0.0", "is not a range"),
+        ("fix-name =>1.0", "is not a range"),
+        ("fix-name >=10", "selects no release"),
+        ("fix-name >=1.0 fix-ad", "did you mean fix-add?"),
+        ("fix-name >=1.0 fix-name", "not above it"),
+        ("fix-add >=1.0", "listed twice"),
+        ("../fix-name >=1.0", "expected a name"),
+    ],
+)
+def test_a_typo_in_the_series(quilt, tree, line, saying):
+    quilt.replace("series", "fix-name    >=1.0", line)
+    quilt.refuses("apply", tree, saying=["line 6", saying, "torchquilt list"], unchanged=tree)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "saying"),
+    [
+        ("series", "# format 1", "# format 2", "has format 2"),
+        ("releases.toml", "format = 1", "format = 2", "reads format 1"),
+        ("releases.toml", "commit", "comit", "'commit' is missing"),
+        ("fix-name.patch", "torch/names/table.py", "../outside.py", "leaves the tree"),
+        ("fix-name.patch", "torch/names/table.py", "torch/../../outside.py", "leaves the tree"),
+        ("fix-name.patch", "torch/names/table.py", "/outside.py", "leaves the tree"),
+        ("fix-name.patch", "torch/names/table.py", ".git/config", "leaves the tree"),
+        ("fix-name.patch", "+++ b/torch/names/table.py", "+++ b/../outside.py", "inside the tree"),
+        ("fix-name.patch", "new file mode 100644", "new file mode 120000", "links"),
+        ("fix-add.patch", "+    return a + b\n", "", "does not have the lines"),
+        (
+            "fix-add.patch",
+            "+    return a + b\n",
+            "+    c = a\n+    return c + b\n",
+            "fix-add.patch",
+        ),
+        ("fix-add.patch", "Why it is wrong.", "Why\n---\nit is wrong.", "'---'"),
+        ("fix-add.patch", "pending", "pendng", "Upstream-Status must be"),
+        ("fix-add.patch", "Subject", "Title", "git format-patch"),
+    ],
+)
+def test_a_bad_file(quilt, tree, tmp_path, file, old, new, saying):
+    quilt.replace(file, old, new)
+    quilt.refuses("apply", tree, saying=[saying], unchanged=tmp_path)
+
+
+def test_check_passes_and_changes_nothing(quilt):
+    before = snapshot(quilt.root)
+    assert quilt("check").stdout == "The series applies to 1.0.0, 2.0.0\n"
+    assert snapshot(quilt.root) == before
+
+
+def test_check_finds_every_problem_at_once(quilt):
+    (quilt.patches / "forgotten.patch").write_text("")
+    quilt.add_patch("untested", {"torch/__init__.py": "pass\n"})
+    quilt.replace("fix-add.patch", "Upstream-Status: pending", "")
+    saying = ["forgotten.patch is not used", "untested.patch adds no test", "no Upstream-Status"]
+    quilt.refuses("check", saying=[*saying, "stock.sha256 is out of date for 1.0.0"])
+
+
+def test_check_finds_a_patch_that_does_not_apply(quilt):
+    quilt.replace("fix-add.patch", " LINE_0 = 0", " LINE_0 = 1")
+    quilt.refuses("check", saying=["fix-add does not apply", "torch/ops.py: the hunk at line 1"])

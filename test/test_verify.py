@@ -1,0 +1,138 @@
+"""What verify accepts as proof, and what it does not."""
+
+import os
+import textwrap
+import time
+
+import pytest
+
+import miniature
+
+FLAG = {"torch/__init__.py": "FIXED = True\n"}
+PRELUDE = "import os, subprocess, sys, time, pytest, torch\nFIXED = hasattr(torch, 'FIXED')\n"
+
+
+def add(quilt, test):
+    quilt.add_patch(
+        "new", {**FLAG, "test/distributed/test_new.py": PRELUDE + textwrap.dedent(test)}
+    )
+
+
+def test_red_then_green_then_remembered(quilt):
+    result = quilt("verify", "--fresh")
+    assert "ok     fix-double: red without it (1 failed), green with it (1 passed)" in result.stdout
+    # With its need applied and no more, double(2) is 5; on stock it would be 1.
+    assert "test_double.py::test_it: failed: assert 5 == 4" in result.stdout
+    assert result.stdout.endswith("torch 2.0.0: 3 of 3 proven\n")
+    quilt.replace("fix-add.patch", "Why it is wrong.", "Reworded.")
+    again = quilt("verify")
+    assert (again.stdout, again.stderr) == (result.stdout, "")
+    quilt.replace("fix-add.patch", "+    return a + b", "+    return a * b")
+    assert "FAILED fix-add: its tests fail with it" in quilt("verify", "fix-add", status=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("test", "verdict"),
+    [
+        ("def test_it(): assert torch", "its tests pass without it"),
+        ("def test_it(): pytest.skip('no GPU')", "its tests only skip without it"),
+        ("", "its test file has no tests"),
+        ("from torch import FIXED\ndef test_it(): assert FIXED", "could not run without it"),
+        ("def test_it():\n from torch import FIXED", "could not run without it"),
+        ("def test_it(): FIXED or os._exit(3)", "could not run without it"),
+        ("def test_it(): FIXED or os._exit(1)", "could not run without it"),
+        (
+            "def test_it():\n if not FIXED: raise RuntimeError('Process 0 timed out')",
+            "could not run",
+        ),
+        ("def test_it(): assert False", "its tests fail with it"),
+        ("def test_it(): assert FIXED\ndef test_b(): assert not FIXED", "its tests fail with it"),
+        ("def test_it(): assert FIXED; pytest.skip()\ndef test_b(): pass", "red tests do not run"),
+        (
+            "from torch import ops\ndef test_it(): assert FIXED and ops.add(1, 2) == -1",
+            "its tests fail with the whole series",
+        ),
+    ],
+)
+def test_what_proves_nothing(quilt, test, verdict):
+    add(quilt, test)
+    output = quilt("verify", "new", status=1).stdout
+    assert "FAILED new: " in output and verdict in output
+
+
+def test_a_patch_without_tests(quilt):
+    quilt.add_patch("new", FLAG)
+    assert "FAILED new: it adds no test file" in quilt("verify", "new", status=1).stdout
+
+
+def test_a_failed_subtest_is_a_failure(quilt):
+    test = """
+        import unittest
+        class Test(unittest.TestCase):
+            def test_it(self):
+                for wanted in (True, False):
+                    with self.subTest(wanted=wanted):
+                        self.assertEqual(FIXED, wanted)
+    """
+    add(quilt, test)
+    assert "its tests fail with it" in quilt("verify", "new", status=1).stdout
+
+
+def test_a_timeout_is_not_red_and_ends_every_rank(quilt, tmp_path):
+    test = """
+        def test_it():
+            rank = subprocess.Popen(["sleep", "600"])
+            open(os.environ["PID_FILE"], "w").write(str(rank.pid))
+            rank.wait()
+    """
+    add(quilt, test)
+    quilt.env["PID_FILE"] = str(tmp_path / "pid")
+    assert "no result in 5 s" in quilt("verify", "new", "--timeout=5", status=1).stdout
+    status = f"/proc/{(tmp_path / 'pid').read_text()}/status"
+    time.sleep(0.5)
+    assert not os.path.exists(status) or "zombie" in open(status).read()  # noqa: SIM115
+
+
+def test_tests_that_upstream_s_harness_did_not_reach_are_run(quilt):
+    test = """
+        failed = []
+        class TestIt:
+            @pytest.mark.parametrize("number", range(3))
+            def test_it(self, number):
+                if failed:
+                    pytest.skip("Previous test failed, skipping")
+                failed.extend([] if FIXED else [number])
+                assert FIXED
+    """
+    add(quilt, test)
+    assert "red without it (3 failed), green with it (3 passed)" in quilt("verify", "new").stdout
+
+
+def test_a_rank_that_imports_another_torch(quilt, tree):
+    test = """
+        def test_it():
+            subprocess.run([sys.executable, "-c", "import torch"], cwd=os.environ["TREE"])
+    """
+    add(quilt, test)
+    quilt.refuses("verify", "new", env={"TREE": str(tree)}, saying=["another torch", str(tree)])
+
+
+def test_the_caller_s_python_path_is_shut_out(quilt, tree):
+    (tree / "torch/ops.py").write_text(miniature.ops(add="0"))
+    assert (
+        "1 of 1 proven"
+        in quilt("verify", "fix-add", "--fresh", env={"PYTHONPATH": str(tree)}).stdout
+    )
+
+
+def test_a_guard_fails_where_upstream_lacks_the_fix(quilt):
+    quilt.replace("series", "fix-name    >=1.0", "fix-name ==1.0.0")
+    output = quilt("verify", "--release", "all", "fix-name", status=1).stdout
+    assert "FAILED fix-name: its tests fail as a guard" in output
+    assert "torch 2.0.0: 0 of 1 proven" in output and "torch 1.0.0: 1 of 1 proven" in output
+
+
+def test_a_name_that_has_nothing_to_prove(quilt):
+    quilt.replace("series", "fix-name    >=1.0", "fix-name ==2.0.0")
+    quilt.refuses("verify", "--release", "1.0.0", "fix-name", saying=["not applicable"])
+    quilt.refuses("verify", "fix-nmae", saying=["did you mean fix-name?"])
