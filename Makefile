@@ -24,7 +24,7 @@ verify: $(READY)
 	$(BIN)/torchquilt verify $(WHICH)
 
 verify-all: $(READY)
-	$(BIN)/torchquilt verify --release all
+	$(BIN)/torchquilt verify --release all $(VERIFY_FLAGS)
 
 docs: $(READY)
 	$(BIN)/python ci/update_docs.py

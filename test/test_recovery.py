@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import miniature
-from support import call, git, site_packages, snapshot, write
+from support import call, commit, git, site_packages, snapshot, write
 
 
 def faults(quilt, fault, *words):
@@ -101,10 +101,10 @@ def test_a_kill_at_any_step_of_wheel(quilt, tmp_path):
 
 def test_a_kill_at_any_step_of_export(quilt):
     tree = quilt.edit()
-    git(tree, "reset", "--hard", "HEAD~")
+    commit(tree, {"torch/new.py": "X = 1\n"}, "Novel")
     for _ in faults(quilt, "kill", "export"):
-        assert ("fix-name" in quilt("list").stdout) == (quilt.patches / "fix-name.patch").exists()
-    assert "fix-name" not in quilt("list").stdout
+        assert ("novel" in quilt("list").stdout) == (quilt.patches / "novel.patch").exists()
+    assert "novel" in quilt("list").stdout
     assert quilt.edit() == tree
 
 

@@ -45,6 +45,10 @@ def test_red_then_green_then_remembered(quilt):
             "def test_it():\n if not FIXED: raise RuntimeError('Process 0 timed out')",
             "could not run",
         ),
+        (
+            "def test_it(): \n if not FIXED: raise RuntimeError('Rank 1:\\nImportError: no name')",
+            "could not run",
+        ),
         ("def test_it(): assert False", "its tests fail with it"),
         ("def test_it(): assert FIXED\ndef test_b(): assert not FIXED", "its tests fail with it"),
         ("def test_it(): assert FIXED; pytest.skip()\ndef test_b(): pass", "red tests do not run"),

@@ -1,6 +1,7 @@
 """Read pytest's JUnit report into an outcome for each test."""
 
 import re
+import textwrap
 from enum import StrEnum
 from pathlib import Path
 from xml.etree import ElementTree
@@ -45,14 +46,13 @@ def _test_id(folder: Path, case: ElementTree.Element) -> str:
 
 
 def _outcome(case: ElementTree.Element) -> tuple[Outcome, str]:
-    if (failure := case.find("failure")) is not None:
-        # A failure in a rank arrives as that rank's traceback, inside the message.
-        message = failure.get("message", "")
-        reason = (_EXCEPTION.findall(message) or [message.partition("\n")[0]])[-1]
-        return Outcome.BROKEN if _NOT_A_VERDICT.search(message) else Outcome.FAILED, reason[:200]
-    if (error := case.find("error")) is not None:
-        lines = re.findall(r"^E +(.*)", error.text or "", re.MULTILINE)
-        return Outcome.BROKEN, (lines or [error.get("message", "")])[-1][:200]
+    for problem in [*case.findall("failure"), *case.findall("error")]:
+        # pytest marks the exception's lines with E. For a rank, they hold its whole traceback.
+        marked = re.findall(r"^E(?: {3}|$)(.*)", problem.text or "", re.MULTILINE)
+        text = textwrap.dedent("\n".join(marked)) or problem.get("message", "")
+        reason = (_EXCEPTION.findall(text) or [text.partition("\n")[0]])[-1]
+        broken = problem.tag == "error" or _NOT_A_VERDICT.search(text)
+        return Outcome.BROKEN if broken else Outcome.FAILED, reason[:200]
     if (skipped := case.find("skipped")) is not None:
         return Outcome.SKIPPED, skipped.get("message", "")
     return Outcome.PASSED, ""

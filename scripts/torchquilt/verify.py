@@ -25,10 +25,10 @@ class _NotProven(Exception):
         self.summary, self.details, self.log = summary, run.describe(tests), run.log
 
 
-def verify(series: Series, runner: Runner, names: Collection[str] = ()) -> Iterator[Verdict]:
+def verify(series: Series, runner: Runner, names: Collection[str] | None) -> Iterator[Verdict]:
     """A verdict for each patch and guard of the runner's release, or for those named."""
     release = runner.release
-    for name in names:
+    for name in names or ():
         if series.role(name, release) is Role.NOT_APPLICABLE:
             raise QuiltError(
                 f"{name} is not applicable to torch {release.name}",
@@ -36,7 +36,7 @@ def verify(series: Series, runner: Runner, names: Collection[str] = ()) -> Itera
             )
     for name in series.entries:
         role = series.role(name, release)
-        if role is Role.NOT_APPLICABLE or (names and name not in names):
+        if role is Role.NOT_APPLICABLE or (names is not None and name not in names):
             continue
         patch = series.form(name, release)
         if not runnable_tests(patch):

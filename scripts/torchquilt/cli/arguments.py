@@ -88,6 +88,7 @@ def parser() -> argparse.ArgumentParser:
     add_wheel(sub)
     add_timeout(sub)
     sub.add_argument("--fresh", action="store_true", help="do not reuse remembered results")
+    sub.add_argument("--free", action="store_true", help="free each release's cache afterwards")
 
     add("edit", maintain.edit, which)
 

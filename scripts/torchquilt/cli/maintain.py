@@ -13,7 +13,7 @@ from torchquilt import export as exporting
 from torchquilt import newrelease, transaction, worktree
 from torchquilt import verify as verifying
 from torchquilt.cache import Cache
-from torchquilt.cli.use import LoadSeries, chosen_release
+from torchquilt.cli.use import LoadSeries, chosen_release, free_cache
 from torchquilt.environments import Environments
 from torchquilt.errors import QuiltError, command
 from torchquilt.port import Port
@@ -27,34 +27,29 @@ from torchquilt.worktree import WorkTree, work_folder
 def verify(args: Namespace, cache: Cache, load: LoadSeries) -> int:
     """Run each patch's tests: red without it, green with it."""
     series = load()
+    jobs: list[tuple[Release, list[str] | None]]
     if args.release == "all" and not args.wheel:
-        jobs = [
-            (
-                release,
-                [
-                    name
-                    for name in args.names
-                    if series.role(name, release) is not Role.NOT_APPLICABLE
-                ],
-            )
-            for release in reversed(series.releases)
-            if release.wheels
-        ]
-        jobs = [(release, names) for release, names in jobs if names or not args.names]
+        releases = [release for release in reversed(series.releases) if release.wheels]
+        jobs = [(release, _applicable(series, release, args.names)) for release in releases]
     else:
-        jobs = [(chosen_release(args, series), args.names)]
-    proven = [
-        _report_verdicts(
-            series,
-            Runner(Environments(cache, series, release, args.wheel), args.timeout, args.fresh),
-            names,
-        )
-        for release, names in jobs
+        jobs = [(chosen_release(args, series), args.names or None)]
+    proven = True
+    for release, names in jobs:
+        runner = Runner(Environments(cache, series, release, args.wheel), args.timeout, args.fresh)
+        proven &= _report_verdicts(series, runner, names)
+        if args.free:
+            free_cache(cache, release.name)
+    return 0 if proven else 1
+
+
+def _applicable(series: Series, release: Release, names: Collection[str]) -> list[str]:
+    """Those of `names`, or of all patches, that have something to prove on `release`."""
+    return [
+        n for n in names or series.entries if series.role(n, release) is not Role.NOT_APPLICABLE
     ]
-    return 0 if all(proven) else 1
 
 
-def _report_verdicts(series: Series, runner: Runner, names: Collection[str]) -> bool:
+def _report_verdicts(series: Series, runner: Runner, names: Collection[str] | None) -> bool:
     proven = []
     for verdict in verifying.verify(series, runner, names):
         lines = [
@@ -149,11 +144,7 @@ def port(args: Namespace, cache: Cache, load: LoadSeries) -> int:
             print(f"{step.name}: {step.fate} ({step.why})", flush=True)
         ported = attempt.result()
         _save(cache, tree, series, ported)
-    if _report_verdicts(
-        ported,
-        runner,
-        [n for n in args.names if ported.role(n, release) is not Role.NOT_APPLICABLE],
-    ):
+    if _report_verdicts(ported, runner, _applicable(ported, release, args.names)):
         return 0
     raise QuiltError(
         f"the series now lists torch {release.name}, but is not proven there",

@@ -131,6 +131,12 @@ def run(args: Namespace, cache: Cache, load: LoadSeries) -> int:
         return 127 if isinstance(error, FileNotFoundError) else 126
 
 
+def free_cache(cache: Cache, release: str | None) -> None:
+    cache.free(release)
+    # Environments that remain keep their files, which are hard links.
+    clean_cache(cache)
+
+
 def show_cache(args: Namespace, cache: Cache, load: LoadSeries) -> None:
     """Show the cache of wheels, environments and results, or free it."""
     if args.free:
@@ -138,9 +144,7 @@ def show_cache(args: Namespace, cache: Cache, load: LoadSeries) -> None:
             raise QuiltError(
                 f"the cache holds nothing for {args.release}", advice="See: torchquilt cache"
             )
-        cache.free(args.release)
-        # Environments that remain keep their files, which are hard links.
-        clean_cache(cache)
+        free_cache(cache, args.release)
     usage = cache.usage()
     print(cache.root)
     for name, size in [*usage.items(), ("total", sum(usage.values()))]:

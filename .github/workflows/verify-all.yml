@@ -1,0 +1,24 @@
+name: Verify every release
+
+on:
+  schedule:
+    - cron: "17 3 * * 1"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  verify-all:
+    runs-on: ubuntu-latest
+    timeout-minutes: 240
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          # The last is the default. torch 1.13.1 needs the first.
+          python-version: |
+            3.10
+            3.11
+      # All environments together would not fit on a hosted runner's disk.
+      - run: make verify-all VERIFY_FLAGS=--free

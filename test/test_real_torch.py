@@ -1,0 +1,96 @@
+"""The real series on the official wheel of the default release, with the user's own cache."""
+
+import csv
+import filecmp
+import json
+import os
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import miniature
+from support import ROOT, TOOL, assert_true_record, call, git, make_repo, site_packages, uv
+
+pytestmark = pytest.mark.real_torch
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    path = Path(call(*TOOL, "wheel", "--out", tmp_path_factory.mktemp("dist")).stdout.strip())
+    yield path
+    path.unlink()
+
+
+def test_the_wheel_agrees_with_itself(wheel):
+    version = wheel.name.split("-")[1]
+    info = f"torch-{version}.dist-info"
+    with zipfile.ZipFile(wheel) as archive:
+        rows = list(csv.reader(archive.read(f"{info}/RECORD").decode().splitlines()))
+        members = [name for name in archive.namelist() if not name.endswith("/")]
+        assert sorted(row[0] for row in rows) == sorted(members)
+        for name, digest, size in rows:
+            if name != f"{info}/RECORD":
+                data = archive.read(name)
+                assert (digest, int(size)) == (miniature.record_hash(data), len(data)), name
+        assert f"\nVersion: {version}\n" in archive.read(f"{info}/METADATA").decode()
+        assert f"__version__ = '{version}'\n" in archive.read("torch/version.py").decode()
+        manifest = json.loads(archive.read(f"{info}/torchquilt/patches.json"))
+    listed = json.loads(call(*TOOL, "list", "--json", "--release", manifest["release"]).stdout)
+    assert [patch["name"] for patch in manifest["patches"]] == [row["name"] for row in listed]
+
+
+@pytest.mark.parametrize(("flags", "held"), [(["--stock"], [0.0] * 3), ([], [1.0, 2.0, 3.0])])
+def test_two_ranks_under_run(flags, held):
+    torchrun = ("torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2")
+    result = call(*TOOL, "run", *flags, "--", *torchrun, ROOT / "test/lost_write.py")
+    assert result.stdout.splitlines() == [str(held)] * 2
+
+
+def test_apply_and_revert_on_a_real_environment():
+    def contents():
+        return {
+            p: p.stat().st_size > 1e7 or p.read_bytes()
+            for p in site.glob("torch*/**/*")
+            if p.is_file()
+        }
+
+    prefix = ("run", "--stock", "--", "python", "-c", "import sys; print(sys.prefix)")
+    stock = Path(call(*TOOL, *prefix).stdout.strip())
+    # Beside it, since hard links cannot cross disks.
+    copy = stock.with_name(f"test-{os.getpid()}")
+    try:
+        site = site_packages(shutil.copytree(stock, copy, symlinks=True, copy_function=os.link))
+        before = contents()
+        call(*TOOL, "apply", copy)
+        assert contents() != before
+        assert_true_record(site)
+        call(*TOOL, "revert", copy)
+        assert contents() == before
+    finally:
+        shutil.rmtree(copy)
+
+
+@pytest.mark.parametrize("source", ["its wheel", "a git URL"])
+def test_installed_elsewhere_it_builds_the_same_wheel(wheel, tmp_path, source):
+    clone = tmp_path / "clone"
+    for name in git(ROOT, "ls-files", "--cached", "--others", "--exclude-standard").splitlines():
+        if (ROOT / name).exists():
+            (clone / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, clone / name)
+    if source == "its wheel":
+        uv("build", "--python", sys.executable, "--out-dir", tmp_path, clone)
+        (requirement,) = tmp_path.glob("torchquilt-*.whl")
+    else:
+        requirement = f"git+{make_repo(clone, {}).as_uri()}"
+    uv("venv", "--python", sys.executable, tmp_path / "env")
+    uv("pip", "install", "--python", tmp_path / "env", requirement)
+    shutil.rmtree(clone)
+
+    installed = tmp_path / "env/bin/torchquilt"
+    built = tmp_path / call(installed, "wheel", cwd=tmp_path).stdout.strip()
+    assert built.name == wheel.name and filecmp.cmp(built, wheel, shallow=False)
+    built.unlink()
+    assert "--patches CLONE/patches" in call(installed, "edit", cwd=tmp_path, status=1).stderr
