@@ -90,7 +90,12 @@ def test_untracked_files_matter_only_in_the_way(quilt, checkout):
 
 def test_a_patch_that_does_not_fit(quilt, checkout):
     commit(checkout, {"torch/other.py": "NAME = 'theirs'\n"}, "Theirs")
-    quilt.refuses("apply", checkout, saying=["fix-name does not apply"], unchanged=checkout)
+    quilt.refuses(
+        "apply",
+        checkout,
+        saying=["fix-name does not apply", f"port '{checkout}'"],
+        unchanged=checkout,
+    )
     assert subjects(checkout) == ["Theirs", "Stock"]
 
 
@@ -103,3 +108,9 @@ def test_the_lock_of_another_git_is_respected(quilt, checkout):
     (checkout / ".git/index.lock").touch()
     quilt.refuses("apply", checkout, saying=["another git"], unchanged=checkout)
     assert (checkout / ".git/index.lock").exists()
+
+
+def test_status_sees_a_git_revert(quilt, checkout):
+    quilt("apply", checkout)
+    git(checkout, "revert", "HEAD")
+    assert "was reverted" in quilt("status", checkout).stdout

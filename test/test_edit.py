@@ -140,3 +140,20 @@ def test_a_port_is_made_inherits_the_test_and_goes_stale(quilt):
     write(old, {"torch/ops.py": miniature.ops(add="b + a", double="add(a, a)")})
     amend(old, "fix-add", {})
     assert quilt("export", "--release", "1.0.0").stdout == "removed patches/1.0.0/fix-add.patch\n"
+
+
+def test_a_tree_that_is_off_its_branch(quilt):
+    tree = quilt.edit()
+    commit(tree, NEW, "[Mini] New")
+    git(tree, "switch", "--detach", "HEAD~")
+    for verb in ("edit", "export"):
+        quilt.refuses(verb, saying=["switch series"], unchanged=quilt.root)
+
+
+def test_a_patch_moved_above_its_need(quilt):
+    quilt.replace("series", "fix-name    >=1.0", "fix-name >=1.0 fix-double")
+    tree = quilt.edit()
+    name, double = git(tree, "rev-list", "-2", "HEAD").split()
+    git(tree, "reset", "--hard", "HEAD~2")
+    git(tree, "cherry-pick", name, double)
+    quilt.refuses("export", saying=["comes after fix-name, which needs it"])

@@ -117,5 +117,60 @@ def test_a_checkout_that_needs_other_binaries(quilt, checkout):
 
 
 def test_what_cannot_be_ported_to(quilt):
-    quilt.refuses("port", "7.7.7", saying=["cannot find torch 7.7.7"])
+    quilt.refuses("port", "7.7.7", saying=["no wheel of torch 7.7.7", "Check the version"])
     quilt.refuses("port", "nowhere", saying=["not a git checkout"])
+
+
+def resolve(quilt):
+    tree = write(quilt.root / "work/2.3.0", {"torch/ops.py": miniature.ops(add="(a + b)")})
+    git(tree, "add", "torch/ops.py")
+    return tree
+
+
+def test_a_resumed_port_never_carries_an_outdated_patch(quilt):
+    quilt("port", "2.3.0", status=1)
+    resolve(quilt)
+    quilt.replace("fix-add.patch", "+    return a + b", "+    return b + a")
+    quilt.refuses("port", "2.3.0", saying=["fix-add has changed", "mv "], unchanged=quilt.root)
+
+
+def test_git_s_notes_of_a_conflict_stay_out_of_the_patch(quilt):
+    quilt("port", "2.3.0", status=1)
+    tree = quilt.root / "work/2.3.0"
+    git(tree, "add", "torch/ops.py")
+    git(tree, "commit", "--no-edit")
+    quilt.refuses("port", "2.3.0", "--skip", "fix-double", saying=["conflict markers"])
+    git(tree, "reset", "--hard", "HEAD~")
+    git(resolve(quilt), "commit", "--amend", "--no-edit")
+    quilt.refuses("port", "2.3.0", saying=["it had --skip fix-double"])
+    quilt("port", "2.3.0", "--skip", "fix-double")
+    assert "Conflicts" not in (quilt.patches / "2.3.0/fix-add.patch").read_text()
+    assert "fix-double: not applicable (left as it was)" in quilt("port", "2.3.0").stdout
+
+
+def test_a_hang_on_stock_is_not_a_missing_feature(quilt):
+    hang = "import time\n\n\ndef test_it():\n    time.sleep(600)\n"
+    quilt.add_patch("hang", {"torch/new.py": "X = 1\n", "test/test_hang.py": hang}, line="==2.0.0")
+    quilt.refuses("port", "1.0.0", "hang", "--timeout=2", saying=["gives no answer", "--timeout"])
+
+
+def test_a_base_from_a_checkout_serves_that_commit_only(quilt, checkout):
+    commit(checkout, {"torch/ops.py": miniature.ops(add="b + a")}, "Main")
+    quilt.refuses("apply", checkout, saying=["torchquilt port"], unchanged=checkout)
+    quilt("port", checkout)
+    assert "fix-add" not in quilt("apply", checkout, "--check").stdout
+    git(checkout, "reset", "--hard", "HEAD~")
+    assert "fix-add" in quilt("apply", checkout, "--check").stdout
+
+
+def test_the_main_form_follows_the_default_release(quilt):
+    quilt("port", "2.4.0")
+    before = quilt("wheel", "--release", "2.0.0").stdout
+    quilt.replace("releases.toml", 'default = "2.0.0"', 'default = "2.4.0"')
+    tree = quilt.edit()
+    quilt("export")
+    quilt("check")
+    assert [column(quilt, r)[0] for r in ("2.4.0", "2.0.0")] == ["patched", "patched (port)"]
+    assert quilt("wheel", "--release", "2.0.0").stdout == before
+    git(write(tree, {"torch/names/table.py": "NAME = 'ri' + 'ght'\n"}), "commit", "-a", "--amend")
+    assert quilt("export").stdout == "wrote patches/fix-name.patch\n"

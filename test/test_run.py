@@ -52,3 +52,11 @@ def test_the_cache_is_shown_and_freed(quilt, tmp_path):
         path for path in tmp_path.glob("cache/**/*") if path.is_file() and path.stat().st_size > 100
     ]
     assert quilt("run", *ADD).stdout == "3\n"
+
+
+def test_changes_to_an_environment_stay_in_it(quilt):
+    quilt.replace("fix-add.patch", "+    return a + b", "+    return a + b  # debugged")
+    quilt("run", "--", "python", "-c", "import torch; open(torch.__file__, 'a').write('print(7)')")
+    assert quilt("run", *ADD).stdout == "7\n3\n"
+    assert quilt("run", "--stock", *ADD).stdout == "-1\n"
+    assert quilt.env["TORCHQUILT_CACHE"] in quilt("run", "--", "pip", "--version").stdout

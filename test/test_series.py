@@ -18,6 +18,7 @@ def test_list(quilt):
         "subject": "[Mini] fix-double",
         "releases": ["1.0.0", "2.0.0"],
         "guards": [],
+        "edit_on": "2.0.0",
         "needs": ["fix-add"],
         "files": ["test/distributed/test_double.py", "torch/ops.py"],
         "upstream_status": "pending",
@@ -103,6 +104,7 @@ def test_a_typo_in_the_series(quilt, tree, line, saying):
         ("fix-name.patch", "torch/names/table.py", ".git/config", "leaves the tree"),
         ("fix-name.patch", "+++ b/torch/names/table.py", "+++ b/../outside.py", "inside the tree"),
         ("fix-name.patch", "new file mode 100644", "new file mode 120000", "links"),
+        ("fix-name.patch", "new file mode 100644", "new file mode 100755", "executables"),
         ("fix-add.patch", "+    return a + b\n", "", "does not have the lines"),
         (
             "fix-add.patch",

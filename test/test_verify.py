@@ -37,17 +37,27 @@ def test_red_then_green_then_remembered(quilt):
         ("def test_it(): assert torch", "its tests pass without it"),
         ("def test_it(): pytest.skip('no GPU')", "its tests only skip without it"),
         ("", "its test file has no tests"),
-        ("from torch import FIXED\ndef test_it(): assert FIXED", "could not run without it"),
-        ("def test_it():\n from torch import FIXED", "could not run without it"),
-        ("def test_it(): FIXED or os._exit(3)", "could not run without it"),
-        ("def test_it(): FIXED or os._exit(1)", "could not run without it"),
+        ("from torch import FIXED\ndef test_it(): assert FIXED", "give no answer without it"),
+        ("def test_it():\n from torch import FIXED", "give no answer without it"),
+        ("def test_it(): FIXED or os._exit(3)", "give no answer without it"),
+        ("def test_it(): FIXED or os._exit(1)", "give no answer without it"),
         (
             "def test_it():\n if not FIXED: raise RuntimeError('Process 0 timed out')",
-            "could not run",
+            "give no answer",
         ),
         (
             "def test_it(): \n if not FIXED: raise RuntimeError('Rank 1:\\nImportError: no name')",
-            "could not run",
+            "give no answer",
+        ),
+        ("def test_it(): assert FIXED, 'Expected exit code 0 but got -9'", "did not finish"),
+        (
+            "def test_it():\n if not FIXED: raise RuntimeError('Connection closed by peer')",
+            "did not finish",
+        ),
+        (
+            "@pytest.mark.parametrize('m', ['dp/tp', 'pp/tp'])\n"
+            "def test_it(m): assert FIXED and m == 'pp/tp'",
+            "its tests fail with it",
         ),
         ("def test_it(): assert False", "its tests fail with it"),
         ("def test_it(): assert FIXED\ndef test_b(): assert not FIXED", "its tests fail with it"),

@@ -80,6 +80,7 @@ def test_what_cannot_be_repacked(quilt, index, tmp_path):
         quilt.refuses("wheel", "--from", wheel, saying=saying, unchanged=quilt.root)
 
     refuses(index.wheels["2.1.0"], "torchquilt port 2.1.0")
+    quilt.refuses("wheel", "--release=1.0.0", "--from", index.wheels["2.0.0"], saying=["not 1.0.0"])
     refuses(tmp_path / index.wheels["2.0.0"].name, "No such file")
     refuses(shutil.copy(index.wheels["2.0.0"], tmp_path / "torch.whl"), "not a usable torch wheel")
     copy = Path(shutil.copy(index.wheels["2.0.0"], tmp_path))

@@ -55,7 +55,9 @@ def _release_problems(cache: Cache, series: Series, release: Release) -> Iterato
                 where = "the stock sources with only its needs"
                 apply_to_draft(Draft(sources), series.stack(release, [patch.name]), release, where)
         except QuiltError as error:
-            yield "\n  ".join([error.problem, *error.details])
+            yield "\n  ".join(
+                [error.problem, *error.details, error.advice.removeprefix("Nothing was changed. ")]
+            )
         paths = {diff.path for patch in stack for diff in patch.diffs}
         hashes = {path: sha256(data) for path in paths if (data := sources.read(path)) is not None}
     if hashes != series.stock_hashes(release):

@@ -53,6 +53,12 @@ class Checkout:
         touched = self.repo.paths_between(self.base, self.head)
         edited = [path for path in self.repo.uncommitted(untracked=False) if path in touched]
         edited += [f"commit {commit.id[:12]}" for commit in self._amended()]
+        reverts = "\n".join(c.message for c in self._commits if not read_trailer(c))
+        edited += [
+            f"commit {c.id[:12]} was reverted"
+            for c in self._commits
+            if c.id in reverts and read_trailer(c)
+        ]
         theirs = len(self._commits) - len(digests)
         notes = [f"{theirs} of the commits above {self.base[:12]} are yours"] if theirs else []
         return Status("git checkout", self.version, None, digests, edited, notes)
@@ -69,7 +75,7 @@ class Checkout:
         self._require_clean(force)
         tip = self.base
         for patch in series.stack(release, only):
-            with explaining_misfit(patch, release, self.root):
+            with explaining_misfit(patch, release, self.root, port=self.root):
                 tip = self._commit(tip, patch)
         return self._move_to(tip, check)
 

@@ -8,7 +8,7 @@ from torchquilt.digests import short_digest
 
 START = re.compile(r"^(?=diff --git )", re.MULTILINE)
 _HUNK = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
-_HEADER = re.compile(r"(new file|deleted file) mode 100(644|755)|index \w+\.\.\w+( 100(644|755))?")
+_HEADER = re.compile(r"(new file|deleted file) mode 100644|index \w+\.\.\w+( 100(644|755))?")
 _SIGNATURE = re.compile(r"(-- ?\n[^\n]*)?\s*")
 
 
@@ -44,7 +44,7 @@ def _parse_file(text: str) -> FileDiff:
         if lines[at] not in names and not _HEADER.fullmatch(lines[at]):
             raise ValueError(
                 f"{path}: {lines[at]!r} is not allowed: a patch adds, edits or deletes "
-                "text files inside the tree, without renames, links or mode changes"
+                "plain text files inside the tree: no renames, links or executables"
             )
         at += 1
     creates = any(line.startswith("new file") for line in lines[:at])

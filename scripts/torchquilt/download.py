@@ -40,6 +40,8 @@ def offers(cache: Cache, version: str, minor: int = _OLDEST_PYTHON_MINOR) -> dic
             doing=f"find torch {version} on the package index",
         )
     except UvError as error:
+        if "no version of torch" in " ".join(error.details[0].split()):
+            return {}
         # uv refuses outright when torch's own lower bound on Python is above the one asked for.
         if "requested Python version" not in error.details[0] or minor > 30:
             raise

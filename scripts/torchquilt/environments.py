@@ -55,6 +55,12 @@ def stack_digest(stack: Sequence[Patch]) -> str:
     return short_digest([(patch.name, joined(patch.diffs)) for patch in for_wheel(stack)])
 
 
+def _link_or_copy(source: str, destination: str) -> None:
+    """torch's sources are copied, since people add a print to them while they debug."""
+    is_source = source.endswith(".py") and "/site-packages/torch/" in source
+    (shutil.copy2 if is_source else os.link)(source, destination)
+
+
 class Environments:
     """The environments of one release, made from its official wheel or from `wheel`.
 
@@ -82,7 +88,7 @@ class Environments:
         return self.copy(stack_digest(stack), stack)
 
     def copy(self, label: str, stack: Sequence[Patch] = ()) -> Environment:
-        """Hard links to the stock environment, which is safe since patching replaces files."""
+        """A copy of the stock environment, made once, and mostly of hard links."""
         path = self.cache.folder(self.release.name) / f"env-{self.key}-{label}"
         with self.cache.lock(path):
             if not path.exists():
@@ -90,7 +96,7 @@ class Environments:
                 with self.cache.lock(stock), atomically(path) as partial:
                     if not stock.exists():
                         self._install(stock)
-                    shutil.copytree(stock, partial, symlinks=True, copy_function=os.link)
+                    shutil.copytree(stock, partial, symlinks=True, copy_function=_link_or_copy)
                     Environment(partial).patch(stack, self.release)
         return Environment(path)
 
@@ -121,7 +127,15 @@ class Environments:
         doing = f"install torch {self.release.name}"
         with atomically(path) as partial:
             environment = Environment(partial)
-            uv(self.cache, "venv", "--relocatable", f"--python={python}", partial, doing=doing)
+            uv(
+                self.cache,
+                "venv",
+                "--relocatable",
+                "--seed",
+                f"--python={python}",
+                partial,
+                doing=doing,
+            )
             uv(
                 self.cache,
                 *("pip", "install", "--compile-bytecode", f"--python={environment.python}"),

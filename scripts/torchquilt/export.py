@@ -11,7 +11,7 @@ from torchquilt.errors import QuiltError, command
 from torchquilt.files import Changes
 from torchquilt.patch import Patch, parse_patch
 from torchquilt.releases import Release
-from torchquilt.series import SERIES, STOCK_HASHES, Series, form_path
+from torchquilt.series import SERIES, STOCK_HASHES, Role, Series, form_path
 from torchquilt.seriesfile import NAME, NO_RELEASE, Entry, range_for
 from torchquilt.sources import has_sources, open_sources
 from torchquilt.stack import TRAILER, joined, read_trailer, without_trailer
@@ -49,17 +49,25 @@ def with_commits(tree: WorkTree, series: Series, reviewed: Collection[str] = ())
     names: list[str] = []
     for commit in repo.log(f"{tree.marks.base}..HEAD"):
         patch = _read_commit(tree, commit, names)
+        for earlier in filter(series.entries.__contains__, names):
+            if patch.name in series.entries[earlier].needs:
+                raise _bad_commit(tree, commit, f"it comes after {earlier}, which needs it")
         names.append(patch.name)
         if patch.name not in series.entries and form_path(patch.name) in series.files:
             raise _bad_commit(
                 tree, commit, f"patches/{form_path(patch.name)} exists, and is not in the series"
             )
-        if patch.name not in series.entries or series.base(patch.name) == release:
-            files[form_path(patch.name)] = patch.render()
-            files[form_path(patch.name, release)] = None
-        else:
+        if patch.name in series.entries and release not in (
+            series.default,
+            series.home(patch.name),
+        ):
             port = _as_port(tree, series, commit, patch, patch.name in reviewed)
             files[form_path(patch.name, release)] = port.render() if port else None
+            continue
+        if patch.name in series.entries:
+            files |= _keep_other_releases(series, release, patch)
+        files[form_path(patch.name)] = patch.render()
+        files[form_path(patch.name, release)] = None
     entries = _arrange(series, release, names)
     for name in series.entries:
         if name not in names:
@@ -96,7 +104,8 @@ def stock_hashes_file(cache: Cache, series: Series, afresh: Release) -> bytes:
 
 
 def _read_commit(tree: WorkTree, commit: git.Commit, taken: Collection[str]) -> Patch:
-    message = without_trailer(commit.message)
+    # `git commit --no-edit` leaves git's list of conflicts in the message.
+    message = without_trailer(commit.message.partition("\n; Conflicts:")[0])
     subject, _, body = message.partition("\n\n")
     trailer = read_trailer(commit)
     name = trailer[0] if trailer else "-".join(re.findall(r"[a-z0-9]+", subject.lower())[:7])
@@ -116,6 +125,9 @@ def _read_commit(tree: WorkTree, commit: git.Commit, taken: Collection[str]) -> 
         patch = parse_patch(name, git.encode(text))
     except ValueError as error:
         raise _bad_commit(tree, commit, str(error)) from error
+    for diff in patch.diffs:
+        if any(line.startswith("+<<<<<<< ") for line in diff.changed_lines):
+            raise _bad_commit(tree, commit, f"{diff.path} has conflict markers")
     if patch.upstream_status is None:
         patch = replace(patch, message=f"{patch.message}\n\nUpstream-Status: pending")
     return replace(patch, base=tree.release.name)
@@ -147,6 +159,20 @@ def _as_port(
     return replace(
         patch, diffs=patch.fix if inherits else patch.diffs, origin=origin or main.digest
     )
+
+
+def _keep_other_releases(series: Series, release: Release, patch: Patch) -> Changes:
+    """When a port becomes the main form, the releases that used the former one keep it."""
+    name, main = patch.name, series.main(patch.name)
+    was_patched = series.role(name, release) is Role.PATCHED
+    promoted = series.port(name, release) or (main if was_patched else patch)
+    files: Changes = {}
+    if joined(promoted.fix) != joined(main.fix):
+        for other in series.entries[name].patched(series.releases):
+            form = series.port(name, other) or replace(main, diffs=main.fix, origin=main.digest)
+            if other != release and form.origin == main.digest:
+                files[form_path(name, other)] = replace(form, origin=promoted.digest).render()
+    return files
 
 
 def _arrange(series: Series, release: Release, names: Sequence[str]) -> tuple[Entry, ...]:

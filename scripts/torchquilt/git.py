@@ -112,6 +112,10 @@ class Repo:
     def resolve(self, revision: str = "HEAD") -> str:
         return self._text("rev-parse", "--verify", revision).strip()
 
+    def branch(self) -> str:
+        """The full name of the current branch, or HEAD if there is none."""
+        return self._text("rev-parse", "--symbolic-full-name", "HEAD").strip()
+
     def git_path(self, name: str) -> Path:
         return self.root / self._text("rev-parse", "--git-path", name).removesuffix("\n")
 
@@ -231,8 +235,7 @@ class Repo:
 
     def drop_locks(self) -> None:
         """Remove the locks of a git that was killed while it moved the branch or the index."""
-        branch = self._text("rev-parse", "--symbolic-full-name", "HEAD").strip()
-        for name in ("index", "HEAD", branch):
+        for name in ("index", "HEAD", self.branch()):
             Path(f"{self.git_path(name)}.lock").unlink(missing_ok=True)
 
     def force_branch(self, branch: str, commit: str) -> None:

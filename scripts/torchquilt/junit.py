@@ -6,10 +6,16 @@ from enum import StrEnum
 from pathlib import Path
 from xml.etree import ElementTree
 
-_NOT_A_VERDICT = re.compile(
-    r"^(ImportError|ModuleNotFoundError|TimeoutError)\b|^\S*Error: .*\b[Tt]imed out", re.MULTILINE
-)
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Failed|Unsupported)\b.*", re.MULTILINE)
+_IMPORT_ERROR = re.compile(r"^(ImportError|ModuleNotFoundError)\b", re.MULTILINE)
+# The last two are how upstream's harness reports a rank that died without an exception.
+_CUT_SHORT = re.compile(
+    r"^TimeoutError\b|^\S*Error: .*\b[Tt]imed out"
+    r"|Expected (zero )?exit code .*but got|Expect process \d+ exit code",
+    re.MULTILINE,
+)
+# Exceptions that only say that something happened in another process.
+_HEARSAY = re.compile(r"Process \d+ exited with error|Connection (closed|reset) by peer")
 
 
 class Outcome(StrEnum):
@@ -17,8 +23,13 @@ class Outcome(StrEnum):
     FAILED = "failed"
     SKIPPED = "skipped"
     BROKEN = "could not run"
-    """An import error, a timeout or a crash of pytest: it says nothing about the patch."""
+    """An import error, or another before the test began."""
+    UNFINISHED = "did not finish"
+    """A timeout or a crash."""
 
+
+NO_ANSWER = (Outcome.BROKEN, Outcome.UNFINISHED)
+"""These say nothing about a patch."""
 
 Results = dict[str, tuple[Outcome, str]]
 """The outcome and its reason, by pytest's id for the test."""
@@ -50,9 +61,19 @@ def _outcome(case: ElementTree.Element) -> tuple[Outcome, str]:
         # pytest marks the exception's lines with E. For a rank, they hold its whole traceback.
         marked = re.findall(r"^E(?: {3}|$)(.*)", problem.text or "", re.MULTILINE)
         text = textwrap.dedent("\n".join(marked)) or problem.get("message", "")
-        reason = (_EXCEPTION.findall(text) or [text.partition("\n")[0]])[-1]
-        broken = problem.tag == "error" or _NOT_A_VERDICT.search(text)
-        return Outcome.BROKEN if broken else Outcome.FAILED, reason[:200]
+        return _classify(text, began=problem.tag == "failure")
     if (skipped := case.find("skipped")) is not None:
         return Outcome.SKIPPED, skipped.get("message", "")
     return Outcome.PASSED, ""
+
+
+def _classify(text: str, *, began: bool) -> tuple[Outcome, str]:
+    exceptions = _EXCEPTION.findall(text)
+    causes = [line for line in exceptions if not _HEARSAY.search(line)]
+    reason = (causes or exceptions or [text.partition("\n")[0]])[-1][:200]
+    if not began or _IMPORT_ERROR.search(text):
+        return Outcome.BROKEN, reason
+    if cut_short := _CUT_SHORT.search(text):
+        return Outcome.UNFINISHED, text[cut_short.start() :].partition("\n")[0][:200]
+    only_lost_peers = not causes and "by peer" in text
+    return Outcome.UNFINISHED if only_lost_peers else Outcome.FAILED, reason

@@ -15,6 +15,7 @@ def rows(series: Series, release: Release | None) -> list[dict[str, Any]]:
             "subject": patch.subject,
             "releases": [r.name for r in series.entries[patch.name].patched(series.releases)],
             "guards": [r.name for r in series.entries[patch.name].guarded(series.releases)],
+            "edit_on": series.home(patch.name).name,
             "needs": list(series.entries[patch.name].needs),
             "files": [diff.path for diff in patch.diffs],
             "upstream_status": series.main(patch.name).upstream_status,
@@ -28,6 +29,7 @@ def as_text(series: Series, release: Release | None) -> str:
     for row in rows(series, release):
         fields = {
             "releases": ", ".join(row["releases"]),
+            "edit on": row["edit_on"],
             "needs": ", ".join(row["needs"]),
             "upstream": row["upstream_status"],
             "files": f"\n{'':12}".join(row["files"]),

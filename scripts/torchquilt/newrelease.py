@@ -17,16 +17,12 @@ from torchquilt.sources import open_sources, take_snapshot
 
 def from_index(cache: Cache, series: Series, version: Version) -> Release:
     # Windows is left out: the tool needs POSIX, and torch has no NCCL there.
-    wheels = {
-        name: offer.sha256
-        for name, offer in offers(cache, str(version)).items()
-        if offer.sha256 and "-win" not in name
-    }
+    offered = offers(cache, str(version)).items()
+    wheels = {name: offer.sha256 for name, offer in offered if offer.sha256 and "-win" not in name}
     if not wheels:
         raise QuiltError(
-            f"the package index has no wheel of torch {version} with a SHA-256 hash",
-            advice="Nothing was changed. Set UV_DEFAULT_INDEX to an index that has, "
-            "or run: torchquilt port CHECKOUT",
+            f"the package index has no wheel of torch {version}, or gives no hash for it",
+            advice="Nothing was changed. Check the version, or run: torchquilt port CHECKOUT",
         )
     name = Version(next(iter(wheels)).split("-")[1]).public
     release = Release(name, "", nearest(series.releases, version).requires, wheels)
@@ -44,8 +40,11 @@ def from_checkout(cache: Cache, series: Series, path: Path) -> Release:
     checkout = Checkout(path)
     version = Version(Version(checkout.version).public)
     for release in series.releases:
-        if release.wheels and (release.commit == checkout.base or release.version == version):
+        if release.wheels and release.commit == checkout.base:
             return release
+        if release.wheels and release.version == version:
+            # The release with other commits on it.
+            version = Version(f"{version}.post0")
     release = Release(str(version), checkout.base, nearest(series.releases, version).requires, {})
     take_snapshot(cache, release, path)
     return release

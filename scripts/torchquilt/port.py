@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from torchquilt import git
+from torchquilt.diffs import change_digest
+from torchquilt.digests import short_digest
 from torchquilt.errors import QuiltError
 from torchquilt.export import with_commits
-from torchquilt.junit import Outcome
+from torchquilt.junit import NO_ANSWER, Outcome
 from torchquilt.patch import Patch
 from torchquilt.series import SERIES, Role, Series
 from torchquilt.seriesfile import range_for
@@ -43,31 +45,35 @@ class Port:
         tree: WorkTree,
         series: Series,
         runner: Runner,
-        only: Collection[str],
+        tried: Collection[str],
         skip: Collection[str],
     ) -> None:
+        """Patches outside `tried` keep their role. Those in `skip` become not applicable."""
         self._tree, self._series, self._runner = tree, series, runner
         self._release, self._repo = tree.release, tree.repo
+        self._tried = tried
         self._steps: list[Step] = []
-        for name in [*only, *skip]:
+        for name in [*tried, *skip]:
             series.entry(name)
         runner.require_torch()
         stock = tree.stock(self._release)
-        if not tree.marks.porting or tree.marks.base != stock:
+        if not tree.marks.porting:
             tree.require_exported()
-            tree.reset(stock, Marks(stock, stock, porting=True, only=list(only)))
-        tree.marks.skipped += skip
+            tree.reset(stock, Marks(stock, stock, porting=True))
+        self._require_same_start(stock, skip)
+        tree.marks.skipped = list(skip)
         tree.save_marks()
         self._end_conflict()
 
     def steps(self) -> Iterator[Step]:
         """Every patch is reported. Those after the first that needs a person are only tried."""
-        commits = self._repo.log(f"{self._tree.marks.base}..HEAD")
-        done = {trailer[0] for trailer in map(read_trailer, commits) if trailer}
+        done = self._done()
         for name in self._series.entries:
             if name in done:
                 step = Step(name, Fate.APPLIES, "already in the work tree")
             else:
+                self._tree.marks.forms[name] = self._source_digest(name)
+                self._tree.save_marks()
                 step = self._judge(name) or self._carry(name)
             self._steps.append(step)
             yield step
@@ -92,26 +98,55 @@ class Port:
             return series
         return series.with_files({SERIES: replace(series.text, entries=tuple(entries)).render()})
 
+    def _done(self) -> list[str]:
+        commits = self._repo.log(f"{self._tree.marks.base}..HEAD")
+        return [trailer[0] for trailer in map(read_trailer, commits) if trailer]
+
+    def _source_digest(self, name: str) -> str:
+        forms = self._forms(name)[:2] if name in self._series.entries else []
+        return short_digest([(form.message, change_digest(form.diffs)) for form in forms])
+
+    def _require_same_start(self, stock: str, skip: Collection[str]) -> None:
+        """The commits of earlier attempts must be what this one would have made."""
+        marks = self._tree.marks
+        done = self._done()
+        begun = [name for name in [*done, self._picking()] if name in marks.forms]
+        reasons = ["the checkout has moved"] if marks.base != stock else []
+        reasons += [
+            f"{name} has changed in patches/"
+            for name in begun
+            if marks.forms[name] != self._source_digest(name)
+        ]
+        reasons += [f"it had --skip {name}" for name in marks.skipped if name not in skip]
+        reasons += [f"{name} is already carried" for name in skip if name in done]
+        if reasons:
+            raise QuiltError(
+                f"the port in {self._tree.root} cannot be resumed this way",
+                *reasons,
+                advice=f"Nothing was changed. To start again: {self._tree.set_aside_command()}",
+            )
+
     def _judge(self, name: str) -> Step | None:
         """What the patch's test says on stock. None if the patch is needed."""
         series, marks = self._series, self._tree.marks
         if name in marks.skipped:
             return Step(name, Fate.NOT_APPLICABLE, "skipped")
-        if marks.only and name not in marks.only:
+        if name not in self._tried:
             role = series.role(name, self._release)
             fate = Fate.NOT_NEEDED if role is Role.GUARD else Fate.NOT_APPLICABLE
             return None if role is Role.PATCHED else Step(name, fate, "left as it was")
         run = self._runner.run(series.form(name, self._release), [])
-        if not run.ids(Outcome.BROKEN) and run.ids(Outcome.FAILED, Outcome.PASSED):
+        if not run.ids(*NO_ANSWER) and run.ids(Outcome.FAILED, Outcome.PASSED):
             self._runner.remember(run)
             return (
                 None
                 if run.ids(Outcome.FAILED)
                 else Step(name, Fate.NOT_NEEDED, "its test passes on stock")
             )
-        why = (run.describe(run.ids(Outcome.BROKEN, Outcome.SKIPPED)) or ["it has no test"])[0]
+        why = (run.describe(run.ids(*NO_ANSWER, Outcome.SKIPPED)) or ["it has no test"])[0]
         # On a release older than all that have the patch, the feature is not there yet.
-        if series.role(name, self._release) is Role.NOT_APPLICABLE:
+        too_old = series.role(name, self._release) is Role.NOT_APPLICABLE
+        if too_old and not run.ids(Outcome.UNFINISHED):
             return Step(name, Fate.NOT_APPLICABLE, why)
         return Step(name, Fate.UNDECIDED, f"{why} (see {run.log})")
 
@@ -183,7 +218,8 @@ class Port:
             work = f"Resolve it in {self._tree.root} and `git add` the files"
         else:
             problem = f"the test of {step.name} gives no answer on torch {self._release.name}"
-            work = "Make the test run there (torchquilt edit, then export)"
+            home = self._series.home(step.name).name
+            work = f"Raise --timeout, or mend the test (torchquilt edit --release {home})"
         return QuiltError(
             problem,
             step.why,

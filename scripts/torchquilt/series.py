@@ -100,12 +100,12 @@ class Series:
 
     def release_of(self, version: str, checkout: Path | None = None) -> Release:
         """The release for a torch that calls itself `version`: 2.16.0+cu132 or 2.16.0a0."""
-        parsed = Version(version)
-        for wanted in (Version(parsed.public), Version(parsed.base_version)):
-            for release in self.releases:
-                if release.version == wanted:
-                    return release
-        raise self._unlisted(version, checkout or parsed.base_version)
+        wanted = Version(Version(version).base_version)
+        for release in self.releases:
+            # A base from a checkout is one commit: other trees with its version differ from it.
+            if release.wheels and release.version == wanted:
+                return release
+        raise self._unlisted(version, checkout or wanted)
 
     def entry(self, name: str) -> Entry:
         if name not in self.entries:
@@ -128,6 +128,11 @@ class Series:
         """The release of the main form. One added by hand is for the newest in its range."""
         recorded = self.main(name).base
         return self.release(recorded) if recorded else self.entry(name).patched(self.releases)[-1]
+
+    def home(self, name: str) -> Release:
+        """The release on which the main form is edited: the default one, if that has the patch."""
+        patched = self.entry(name).patched(self.releases)
+        return next(r for r in (self.default, self.base(name), patched[-1]) if r in patched)
 
     def port(self, name: str, release: Release) -> Patch | None:
         return self._forms.get(form_path(name, release))

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from torchquilt import git
 from torchquilt.diffs import FileDiff
-from torchquilt.errors import QuiltError
+from torchquilt.errors import QuiltError, command
 from torchquilt.files import Draft
 from torchquilt.patch import Patch
 from torchquilt.releases import Release
@@ -43,15 +44,17 @@ def for_wheel(stack: Sequence[Patch]) -> list[Patch]:
 
 
 @contextmanager
-def explaining_misfit(patch: Patch, release: Release, where: object) -> Iterator[None]:
+def explaining_misfit(
+    patch: Patch, release: Release, where: object, port: Path | None = None
+) -> Iterator[None]:
     try:
         yield
     except git.DoesNotApply as error:
         raise QuiltError(
             f"{patch.name} does not apply to {where} (torch {release.name})",
             str(error),
-            advice="Nothing was changed. To carry the series to this release: "
-            f"torchquilt port {release.name}",
+            advice="Nothing was changed. To carry the series there: "
+            + command("torchquilt", "port", port or release.name),
         ) from error
 
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -38,7 +39,8 @@ class Run:
         return [test for test, (outcome, _) in self.results.items() if outcome in outcomes]
 
     def describe(self, tests: Sequence[str]) -> list[str]:
-        return [": ".join(filter(None, (test, *self.results[test]))) for test in tests]
+        short = {test: re.sub(r"^[^:]*/", "", test) for test in tests}
+        return [": ".join(filter(None, (short[test], *self.results[test]))) for test in tests]
 
 
 def runnable_tests(patch: Patch) -> list[str]:
@@ -114,7 +116,7 @@ class Runner:
                 left = [test for test, (_, reason) in batch.items() if _NOT_REACHED in reason]
                 wanted = left if len(left) < len(batch) else []
             self._check_imports(environment, folder / "imports")
-            return {test.rpartition("/")[2]: result for test, result in results.items()}
+            return results
 
     def _pytest(
         self, environment: Environment, folder: Path, tests: list[str], log_path: Path
@@ -148,7 +150,7 @@ class Runner:
         try:
             status = process.wait(self._timeout)
         except subprocess.TimeoutExpired:
-            return {tests[0]: (Outcome.BROKEN, f"no result in {self._timeout:g} s")}
+            return {tests[0]: (Outcome.UNFINISHED, f"no result in {self._timeout:g} s")}
         finally:
             # The whole group, since ranks outlive a pytest that is stopped.
             with suppress(ProcessLookupError, PermissionError):
@@ -157,7 +159,7 @@ class Runner:
         results = read_report(report) if report.exists() else {}
         crashed = status not in (0, 1, 5) or not report.exists()
         if crashed and not any(outcome is Outcome.BROKEN for outcome, _ in results.values()):
-            results[tests[0]] = (Outcome.BROKEN, f"pytest ended with status {status}")
+            results[tests[0]] = (Outcome.UNFINISHED, f"pytest ended with status {status}")
         return results
 
     def _check_imports(self, environment: Environment, imports: Path) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchquilt.errors import QuiltError
-from torchquilt.junit import Outcome
+from torchquilt.junit import NO_ANSWER, Outcome
 from torchquilt.patch import Patch
 from torchquilt.series import Role, Series
 from torchquilt.testrun import Run, Runner, runnable_tests
@@ -52,8 +52,8 @@ def _prove(series: Series, runner: Runner, patch: Patch) -> Verdict:
     with_needs = series.stack(runner.release, [patch.name])
     without = runner.run(patch, with_needs[:-1])
     red = without.ids(Outcome.FAILED)
-    if broken := without.ids(Outcome.BROKEN):
-        raise _NotProven("its tests could not run without it, which is not red", without, broken)
+    if broken := without.ids(*NO_ANSWER):
+        raise _NotProven("its tests give no answer without it, which is not red", without, broken)
     if not red:
         _require_a_pass(without, "without it")
         raise _NotProven("its tests pass without it", without, without.ids(Outcome.PASSED))
@@ -72,7 +72,7 @@ def _guard(series: Series, runner: Runner, patch: Patch) -> Verdict:
 
 
 def _green(runner: Runner, run: Run, how: str, red: list[str]) -> None:
-    if bad := run.ids(Outcome.FAILED, Outcome.BROKEN):
+    if bad := run.ids(Outcome.FAILED, *NO_ANSWER):
         raise _NotProven(f"its tests fail {how}", run, bad)
     _require_a_pass(run, how)
     if missing := [test for test in red if test not in run.ids(Outcome.PASSED)]:

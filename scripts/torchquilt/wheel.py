@@ -9,6 +9,7 @@ from pathlib import Path
 
 import zipremove
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import Version
 
 from torchquilt.cache import Cache, atomically
 from torchquilt.digests import file_sha256
@@ -48,12 +49,19 @@ def open_wheel(path: Path, *, test: bool = False) -> Iterator[Archive]:
         ) from error
 
 
-def check_wheel(series: Series, path: Path) -> str:
-    """Make sure that a user's wheel is whole, and return its version."""
+def check_wheel(series: Series, path: Path, release: Release | None = None) -> str:
+    """Make sure that a user's wheel is whole, and of `release` if given. Returns its version."""
     recorded = {r.wheels[path.name] for r in series.releases if path.name in r.wheels}
     official = path.is_file() and bool(recorded) and file_sha256(path) in recorded
     with open_wheel(path, test=not official) as files:
-        return Overlay(files, path).version
+        version = Overlay(files, path).version
+    # A base from a checkout has no wheel of its own, so it borrows the binaries of any.
+    if release and release.wheels and Version(version).base_version != release.version.base_version:
+        raise QuiltError(
+            f"{path} is torch {version}, not {release.name}",
+            advice=f"Nothing was changed. Name a wheel of {release.name}, or leave --from out.",
+        )
+    return version
 
 
 def wheel_status(path: Path) -> Status:

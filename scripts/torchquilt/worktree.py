@@ -25,10 +25,11 @@ class Marks:
     head: str = ""
     base: str = ""
     forms: dict[str, str] = field(default_factory=dict)
+    """By name, a digest of the patch files that the commits were made from."""
     porting: bool = False
     """A port is under way: the tree lacks some patches, so it must not be exported."""
     skipped: list[str] = field(default_factory=list)
-    only: list[str] = field(default_factory=list)
+    """While porting: the patches that were declared not applicable."""
     moving_to: str = ""
     format: int = FORMAT
 
@@ -65,6 +66,11 @@ class WorkTree:
         if self.marks.moving_to:
             self.repo.drop_locks()
             self.reset(self.marks.moving_to, self.marks)
+        if self.repo.branch() != f"refs/heads/{BRANCH}" and not self.repo.is_busy():
+            raise QuiltError(
+                f"{root} is not on its branch, {BRANCH}",
+                advice=f"Nothing was changed. Run: {command('git', '-C', root, 'switch', BRANCH)}",
+            )
 
     def stock(self, release: Release) -> str:
         """The commit that holds a release's stock sources."""

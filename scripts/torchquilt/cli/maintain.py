@@ -119,6 +119,11 @@ def _save(cache: Cache, tree: WorkTree, old: Series, new: Series) -> None:
     tree.mark_exported(new)
     for path, data in changes.items():
         print(f"{'removed' if data is None else 'wrote'} patches/{path}")
+    if tree.release in old.releases:
+        kept = {patch.name for patch in new.stack(tree.release)}
+        for patch in old.stack(tree.release):
+            if patch.name not in kept:
+                print(f"{patch.name} is no longer applied to {tree.release.name}")
     if not changes:
         print("patches/ is unchanged")
 
@@ -127,9 +132,9 @@ def port(args: Namespace, cache: Cache, load: LoadSeries) -> int:
     """Carry the series to another release, or resume doing so."""
     series = load()
     work_folder(series, series.default)
-    if args.wheel:
-        check_wheel(series, args.wheel)
     release = _destination(cache, series, args.to)
+    if args.wheel:
+        check_wheel(series, args.wheel, release)
     if args.names and release not in series.releases:
         raise QuiltError(
             f"torch {release.name} is new to the series, so every patch must be tried",
@@ -139,7 +144,10 @@ def port(args: Namespace, cache: Cache, load: LoadSeries) -> int:
     runner = Runner(Environments(cache, extended, release, args.wheel), args.timeout)
     with cache.lock(root := work_folder(series, release)):
         tree = WorkTree(cache, release, root)
-        attempt = Port(tree, extended, runner, args.names, args.skip)
+        # On a listed release, a patch that is not applicable stays so unless it is named.
+        listed = release in series.releases
+        tried = args.names or (_applicable(series, release, ()) if listed else series.entries)
+        attempt = Port(tree, extended, runner, tried, args.skip)
         for step in attempt.steps():
             print(f"{step.name}: {step.fate} ({step.why})", flush=True)
         ported = attempt.result()

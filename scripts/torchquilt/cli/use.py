@@ -7,6 +7,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from torchquilt import listing
@@ -26,10 +27,12 @@ LoadSeries = Callable[[], Series]
 
 def chosen_release(args: Namespace, series: Series) -> Release:
     """--release, or else the release of the wheel in --from, or else the default."""
-    version = check_wheel(series, args.wheel) if args.wheel else None
-    return (
-        series.release_of(version) if version and not args.release else series.release(args.release)
-    )
+    if args.wheel and not args.release:
+        return series.release_of(check_wheel(series, args.wheel))
+    release = series.release(args.release)
+    if args.wheel:
+        check_wheel(series, args.wheel, release)
+    return release
 
 
 def list_patches(args: Namespace, cache: Cache, load: LoadSeries) -> None:
@@ -76,6 +79,8 @@ def status(args: Namespace, cache: Cache, load: LoadSeries) -> None:
     else:
         with open_target(cache, args.target) as target:
             found = target.status()
+            with suppress(QuiltError):
+                found = replace(found, release=found.release or target.release(series).name)
         print(f"{target.root}: {found.kind} of torch {found.version}")
     _print_status(found, series)
 
@@ -83,7 +88,7 @@ def status(args: Namespace, cache: Cache, load: LoadSeries) -> None:
 def _print_status(found: Status, series: Series) -> None:
     current = {}
     with suppress(QuiltError):
-        release = series.release_of(found.release or found.version)
+        release = series.release(found.release or found.version)
         current = {patch.name: patch.digest for patch in series.stack(release)}
     if not found.digests:
         print("  stock: no patch is applied")
