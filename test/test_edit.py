@@ -157,3 +157,11 @@ def test_a_patch_moved_above_its_need(quilt):
     git(tree, "reset", "--hard", "HEAD~2")
     git(tree, "cherry-pick", name, double)
     quilt.refuses("export", saying=["comes after fix-name, which needs it"])
+
+
+def test_export_leaves_a_port_that_is_not_listed_yet(quilt):
+    quilt.replace("series", "fix-name    >=1.0", "fix-name ==2.0.0")
+    write(quilt.patches, {"1.0.0/fix-name.patch": (quilt.patches / "fix-name.patch").read_text()})
+    quilt.edit("--release", "1.0.0")
+    quilt("export", "--release", "1.0.0")
+    assert (quilt.patches / "1.0.0/fix-name.patch").exists()

@@ -70,7 +70,7 @@ def with_commits(tree: WorkTree, series: Series, reviewed: Collection[str] = ())
         files[form_path(patch.name, release)] = None
     entries = _arrange(series, release, names)
     for name in series.entries:
-        if name not in names:
+        if name not in names and series.role(name, release) is Role.PATCHED:
             files[form_path(name, release)] = None
         if name not in {entry.name for entry in entries}:
             files |= {form_path(name, port): None for port in [None, *series.releases]}
