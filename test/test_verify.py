@@ -1,8 +1,8 @@
 """What verify accepts as proof, and what it does not."""
 
-import os
 import textwrap
 import time
+from pathlib import Path
 
 import pytest
 
@@ -95,16 +95,18 @@ def test_a_failed_subtest_is_a_failure(quilt):
 def test_a_timeout_is_not_red_and_ends_every_rank(quilt, tmp_path):
     test = """
         def test_it():
-            rank = subprocess.Popen(["sleep", "600"])
+            rank = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
             open(os.environ["PID_FILE"], "w").write(str(rank.pid))
             rank.wait()
     """
     add(quilt, test)
     quilt.env["PID_FILE"] = str(tmp_path / "pid")
-    assert "no result in 5 s" in quilt("verify", "new", "--timeout=5", status=1).stdout
-    status = f"/proc/{(tmp_path / 'pid').read_text()}/status"
+    output = quilt("verify", "new", "--timeout=5", status=1).stdout
+    assert "no result in 5 s" in output
+    assert "in test_it" in Path(output.partition("log: ")[2].splitlines()[0]).read_text()
+    status = Path("/proc", (tmp_path / "pid").read_text(), "status")
     time.sleep(0.5)
-    assert not os.path.exists(status) or "zombie" in open(status).read()  # noqa: SIM115
+    assert not status.exists() or "zombie" in status.read_text()
 
 
 def test_tests_that_upstream_s_harness_did_not_reach_are_run(quilt):

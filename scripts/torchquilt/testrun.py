@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -134,6 +135,7 @@ class Runner:
             **environment.variables(inherited),
             "PYTHONPATH": str(Path(__file__).with_name("probe")),
             "TORCHQUILT_IMPORTS": str(folder / "imports"),
+            "TORCHQUILT_LOG": str(log_path),
             "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
         }
         options = [f"--junitxml={report}", "--tb=short"]
@@ -150,6 +152,8 @@ class Runner:
         try:
             status = process.wait(self._timeout)
         except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGUSR1)
+            time.sleep(1)  # For the probe to write each process's stacks.
             return {tests[0]: (Outcome.UNFINISHED, f"no result in {self._timeout:g} s")}
         finally:
             # The whole group, since ranks outlive a pytest that is stopped.

@@ -1,6 +1,11 @@
-"""Loaded by every process of a test run, ranks included: notes which torch each imports."""
+"""Loaded by every process of a test run, ranks included.
 
+It notes which torch the process imports, and writes its stacks to the log when the run times out.
+"""
+
+import faulthandler
 import os
+import signal
 import sys
 from importlib.machinery import PathFinder
 
@@ -14,3 +19,6 @@ class _Probe:
 
 
 sys.meta_path.insert(0, _Probe)
+faulthandler.register(
+    signal.SIGUSR1, os.open(os.environ["TORCHQUILT_LOG"], os.O_WRONLY | os.O_APPEND)
+)
