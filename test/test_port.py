@@ -174,3 +174,8 @@ def test_the_main_form_follows_the_default_release(quilt):
     assert quilt("wheel", "--release", "2.0.0").stdout == before
     git(write(tree, {"torch/names/table.py": "NAME = 'ri' + 'ght'\n"}), "commit", "-a", "--amend")
     assert quilt("export").stdout == "wrote patches/fix-name.patch\n"
+
+
+def test_a_patch_for_one_old_release_is_not_carried_forward(quilt):
+    quilt.replace("series", "fix-name    >=1.0", "fix-name ==1.0.0 guard:none")
+    assert "fix-name: not applicable (left as it was)" in quilt("port", "2.1.0").stdout

@@ -12,6 +12,7 @@ from torchquilt.errors import QuiltError
 from torchquilt.export import with_commits
 from torchquilt.junit import NO_ANSWER, Outcome
 from torchquilt.patch import Patch
+from torchquilt.releases import Release
 from torchquilt.series import SERIES, Role, Series
 from torchquilt.seriesfile import range_for
 from torchquilt.stack import read_trailer
@@ -32,6 +33,20 @@ class Step:
     name: str
     fate: Fate
     why: str
+
+
+def worth_trying(series: Series, release: Release, *, is_new: bool) -> list[str]:
+    """The patches to try when none is named.
+
+    Where the series says "not applicable", that stands, unless it says so only because the
+    release is new and older than all that have the patch.
+    """
+    return [
+        name
+        for name, entry in series.entries.items()
+        if series.role(name, release) is not Role.NOT_APPLICABLE
+        or (is_new and release < entry.patched(series.releases)[0])
+    ]
 
 
 class Port:

@@ -16,7 +16,7 @@ from torchquilt.cache import Cache
 from torchquilt.cli.use import LoadSeries, chosen_release, free_cache
 from torchquilt.environments import Environments
 from torchquilt.errors import QuiltError, command
-from torchquilt.port import Port
+from torchquilt.port import Port, worth_trying
 from torchquilt.releases import Release
 from torchquilt.series import Role, Series
 from torchquilt.testrun import Runner
@@ -144,9 +144,7 @@ def port(args: Namespace, cache: Cache, load: LoadSeries) -> int:
     runner = Runner(Environments(cache, extended, release, args.wheel), args.timeout)
     with cache.lock(root := work_folder(series, release)):
         tree = WorkTree(cache, release, root)
-        # On a listed release, a patch that is not applicable stays so unless it is named.
-        listed = release in series.releases
-        tried = args.names or (_applicable(series, release, ()) if listed else series.entries)
+        tried = args.names or worth_trying(extended, release, is_new=release not in series.releases)
         attempt = Port(tree, extended, runner, tried, args.skip)
         for step in attempt.steps():
             print(f"{step.name}: {step.fate} ({step.why})", flush=True)
