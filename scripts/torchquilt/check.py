@@ -4,12 +4,11 @@ import logging
 from collections.abc import Iterator
 
 from torchquilt.cache import Cache
-from torchquilt.digests import sha256
 from torchquilt.errors import QuiltError
 from torchquilt.files import Draft
 from torchquilt.releases import Release
 from torchquilt.series import STOCK_HASHES, Role, Series, form_path
-from torchquilt.sources import has_sources, open_sources
+from torchquilt.sources import has_sources, open_sources, source_hashes
 from torchquilt.stack import apply_to_draft, for_wheel
 from torchquilt.testrun import runnable_tests
 
@@ -59,7 +58,7 @@ def _release_problems(cache: Cache, series: Series, release: Release) -> Iterato
                 [error.problem, *error.details, error.advice.removeprefix("Nothing was changed. ")]
             )
         paths = {diff.path for patch in stack for diff in patch.diffs}
-        hashes = {path: sha256(data) for path in paths if (data := sources.read(path)) is not None}
+        hashes = source_hashes(sources, paths)
     if hashes != series.stock_hashes(release):
         yield (
             f"{STOCK_HASHES} is out of date for {release.name}. Run `torchquilt edit` "

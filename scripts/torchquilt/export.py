@@ -6,14 +6,13 @@ from dataclasses import replace
 
 from torchquilt import git
 from torchquilt.cache import Cache
-from torchquilt.digests import sha256
 from torchquilt.errors import QuiltError, command
 from torchquilt.files import Changes
 from torchquilt.patch import Patch, parse_patch
 from torchquilt.releases import Release
 from torchquilt.series import SERIES, STOCK_HASHES, Role, Series, form_path
 from torchquilt.seriesfile import NAME, NO_RELEASE, Entry, range_for
-from torchquilt.sources import has_sources, open_sources
+from torchquilt.sources import has_sources, open_sources, source_hashes
 from torchquilt.stack import TRAILER, joined, read_trailer, without_trailer
 from torchquilt.worktree import WorkTree, form_digests
 
@@ -96,9 +95,7 @@ def stock_hashes_file(cache: Cache, series: Series, afresh: Release) -> bytes:
         paths = {diff.path for diff in diffs} - {diff.path for diff in diffs if diff.creates}
         if paths - known.keys() and has_sources(cache, release):
             with open_sources(cache, release) as sources:
-                known = {
-                    path: sha256(data) for path in paths if (data := sources.read(path)) is not None
-                }
+                known = source_hashes(sources, paths)
         lines += [f"{release.name} {known[path]} {path}\n" for path in sorted(paths & known.keys())]
     return "".join(lines).encode()
 

@@ -250,8 +250,6 @@ class Repo:
                 raise
 
     def end_cherry_pick(self, *, keep: bool) -> None:
-        if not self.git_path("CHERRY_PICK_HEAD").exists():
-            return
         if keep:
             options = ("--all", "--allow-empty", "--reuse-message=CHERRY_PICK_HEAD")
             self._run("commit", "--quiet", *options, env=_OURSELVES)

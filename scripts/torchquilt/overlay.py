@@ -15,7 +15,7 @@ from pathlib import PurePosixPath
 from packaging.version import Version
 
 from torchquilt import distribution
-from torchquilt.digests import sha256, short_digest
+from torchquilt.digests import sha256, sha256_or_none, short_digest
 from torchquilt.errors import QuiltError, command
 from torchquilt.files import Changes, Draft, Files
 from torchquilt.patch import Patch
@@ -133,7 +133,7 @@ class Overlay:
             self.version,
             [{"name": p.name, "subject": p.subject, "digest": p.digest} for p in stack],
             {path: self._hash(path) for path in tracked},
-            {path: None if data is None else sha256(data) for path, data in stock.items()},
+            {path: sha256_or_none(data) for path, data in stock.items()},
             stock_distribution,
         )
         for data in stock.values():
@@ -237,8 +237,7 @@ class Overlay:
         return [name for name in self.draft.under(str(folder)) if name.startswith(prefix)]
 
     def _hash(self, path: str) -> str | None:
-        data = self.draft.read(path)
-        return None if data is None else sha256(data)
+        return sha256_or_none(self.draft.read(path))
 
     def _copy_path(self, digest: str) -> str:
         return f"{self._folder}/stock/{digest}"

@@ -1,12 +1,13 @@
 """The stock Python sources of a release, for work that needs no environment."""
 
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from torchquilt import git
 from torchquilt.cache import Cache, atomically
+from torchquilt.digests import sha256
 from torchquilt.download import fetch
 from torchquilt.errors import QuiltError
 from torchquilt.files import Archive
@@ -49,3 +50,8 @@ def open_sources(cache: Cache, release: Release) -> Iterator[Archive]:
 def python_files(sources: Archive) -> Iterator[tuple[str, bytes]]:
     for path in sorted(filter(is_python_source, sources.names)):
         yield path, sources.read(path) or b""
+
+
+def source_hashes(sources: Archive, paths: Iterable[str]) -> dict[str, str]:
+    """SHA-256 of those of `paths` that the stock release has."""
+    return {path: sha256(data) for path in paths if (data := sources.read(path)) is not None}

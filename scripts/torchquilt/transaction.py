@@ -12,7 +12,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from torchquilt.digests import sha256
+from torchquilt.digests import sha256_or_none
 from torchquilt.errors import QuiltError, command
 from torchquilt.files import Changes, Folder
 
@@ -74,7 +74,7 @@ def _prepare(root: Path, changes: Changes) -> None:
             _write(journal / f"{index}.new", data)
             if before:
                 shutil.copymode(root / path, journal / f"{index}.new")
-        files[path] = (before, None if data is None else sha256(data))
+        files[path] = (before, sha256_or_none(data))
     versions = {path: files.get(path, [_hash(root, path)]) for path in _VERSION_FILES}
     _write(journal / "plan.new", json.dumps({"files": files, "versions": versions}).encode())
     (journal / "plan.new").replace(journal / "plan.json")
@@ -102,5 +102,4 @@ def _write(file: Path, data: bytes) -> None:
 
 
 def _hash(root: Path, path: str) -> str | None:
-    data = Folder(root).read(path)
-    return None if data is None else sha256(data)
+    return sha256_or_none(Folder(root).read(path))
