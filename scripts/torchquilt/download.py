@@ -81,7 +81,7 @@ def fetch(cache: Cache, release: Release, name: str) -> Path:
                 advice="Set UV_DEFAULT_INDEX to an index that does, or pass --from FILE.",
             )
         with atomically(path) as partial:
-            _download(cache, offer.url, name, partial)
+            download(cache, offer.url, name, partial)
             if (actual := file_sha256(partial)) != release.wheels[name]:
                 raise QuiltError(
                     f"the download of {name} does not have the recorded hash",
@@ -93,7 +93,7 @@ def fetch(cache: Cache, release: Release, name: str) -> Path:
     return path
 
 
-def _download(cache: Cache, url: str, name: str, destination: Path) -> None:
+def download(cache: Cache, url: str, name: str, destination: Path) -> None:
     with destination.open("wb") as file:
         try:
             with urllib.request.urlopen(url, timeout=180) as response:

@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,6 +43,19 @@ class Environment:
         path = os.pathsep.join([str(self.python.parent), base.get("PATH", os.defpath)])
         kept = {key: value for key, value in base.items() if key != "PYTHONHOME"}
         return {**kept, "PATH": path, "VIRTUAL_ENV": str(self.root)}
+
+    def test_variables(self) -> dict[str, str]:
+        """The caller's variables, without those that would change what tests import or do."""
+        inherited = {
+            key: value
+            for key, value in os.environ.items()
+            if key != "CI" and not key.startswith(("PYTEST_", "PYTHON"))
+        }
+        return {
+            "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+            "OMP_NUM_THREADS": "1",
+            **self.variables(inherited),
+        }
 
     def patch(self, stack: Sequence[Patch], release: Release) -> None:
         """Make it hold exactly `stack`. The caller holds its lock."""

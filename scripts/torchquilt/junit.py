@@ -58,13 +58,21 @@ def _test_id(folder: Path, case: ElementTree.Element) -> str:
 
 def _outcome(case: ElementTree.Element) -> tuple[Outcome, str]:
     for problem in [*case.findall("failure"), *case.findall("error")]:
-        # pytest marks the exception's lines with E. For a rank, they hold its whole traceback.
-        marked = re.findall(r"^E(?: {3}|$)(.*)", problem.text or "", re.MULTILINE)
-        text = textwrap.dedent("\n".join(marked)) or problem.get("message", "")
+        text = _exception_lines(problem.text or "") or problem.get("message", "")
         return _classify(text, began=problem.tag == "failure")
     if (skipped := case.find("skipped")) is not None:
         return Outcome.SKIPPED, skipped.get("message", "")
     return Outcome.PASSED, ""
+
+
+def cause_of(report: str) -> str:
+    """The line that says why, in what pytest prints of a failure."""
+    return _classify(_exception_lines(report) or report, began=False)[1]
+
+
+def _exception_lines(report: str) -> str:
+    """pytest marks them with E. For a rank, they hold its whole traceback."""
+    return textwrap.dedent("\n".join(re.findall(r"^E(?: {3}|$)(.*)", report, re.MULTILINE)))
 
 
 def _classify(text: str, *, began: bool) -> tuple[Outcome, str]:

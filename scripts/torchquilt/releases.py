@@ -15,6 +15,13 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
+class SourceArchive:
+    debian: str
+    """Its path on a mirror of Debian."""
+    sha256: str
+
+
+@dataclass(frozen=True)
 class Release:
     name: str
     commit: str = field(compare=False)
@@ -22,6 +29,7 @@ class Release:
     """What an environment needs beside torch in order to run the patches' tests."""
     wheels: Mapping[str, str] = field(compare=False)
     """SHA-256 by file name. Empty for a base that was recorded from a checkout."""
+    source: SourceArchive | None = field(default=None, compare=False)
 
     @property
     def version(self) -> Version:
@@ -73,7 +81,13 @@ def parse_releases(data: bytes) -> tuple[list[Release], Release]:
         if table["format"] != FORMAT:
             raise ValueError(f"this torchquilt reads format {FORMAT}, not {table['format']}")
         releases = {
-            name: Release(name, row["commit"], tuple(row["requires"]), row.get("wheels", {}))
+            name: Release(
+                name,
+                row["commit"],
+                tuple(row["requires"]),
+                row.get("wheels", {}),
+                SourceArchive(**row["source"]) if "source" in row else None,
+            )
             for name, row in table["releases"].items()
         }
         for release in releases.values():

@@ -6,7 +6,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -124,15 +123,8 @@ class Runner:
     ) -> Results:
         report = folder / "report.xml"
         report.unlink(missing_ok=True)
-        inherited = {
-            k: v
-            for k, v in os.environ.items()
-            if k != "CI" and not k.startswith(("PYTEST_", "PYTHON"))
-        }
         variables = {
-            "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
-            "OMP_NUM_THREADS": "1",
-            **environment.variables(inherited),
+            **environment.test_variables(),
             "PYTHONPATH": str(Path(__file__).with_name("probe")),
             "TORCHQUILT_IMPORTS": str(folder / "imports"),
             "TORCHQUILT_LOG": str(log_path),

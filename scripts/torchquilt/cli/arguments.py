@@ -2,15 +2,36 @@
 
 import argparse
 import os
+import re
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
-from torchquilt.cli import maintain, use
+from torchquilt.cli import maintain, suite, use
 from torchquilt.series import default_folder
+from torchquilt.suite import compare
 from torchquilt.testrun import DEFAULT_TIMEOUT
 
 _TARGET = "a git checkout of PyTorch, a source tree, an environment's folder or its Python"
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"\d*\.?\d+", text) or not float(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+    return float(text)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r" *(\d+) */ *(\d+) *", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not I/N with I from 1 to N, such as 1/4")
+    return int(match[1]), int(match[2])
 
 
 def parser() -> argparse.ArgumentParser:
@@ -89,6 +110,36 @@ def parser() -> argparse.ArgumentParser:
     add_timeout(sub)
     sub.add_argument("--fresh", action="store_true", help="do not reuse remembered results")
     sub.add_argument("--free", action="store_true", help="free each release's cache afterwards")
+
+    sub = add("suite", suite.suite, "default: that of --from, or of CHECKOUT, or the default one")
+    sub.add_argument(
+        "checkout",
+        nargs="?",
+        type=Path,
+        metavar="CHECKOUT",
+        help="take the tests from here (default: from the recorded source archive)",
+    )
+    add_wheel(sub)
+    sub.add_argument(
+        "--only",
+        nargs="+",
+        default=[],
+        metavar="WHAT",
+        help="an area, or a part of a file's path; after :: a part of a test's name",
+    )
+    sub.add_argument("--shard", type=_shard, default=(1, 1), metavar="I/N", help="from 1")
+    sub.add_argument(
+        "--timeout",
+        type=_seconds,
+        default=compare.DEFAULT_TIMEOUT,
+        metavar="SECONDS",
+        help="for one test (default: %(default)s)",
+    )
+    sub.add_argument("--jobs", type=_count, metavar="N", help="files at once (default: by cores)")
+    sub.add_argument("--spawn", action="store_true", help="start ranks afresh, as with GPUs: slow")
+    sub.add_argument("--fresh", action="store_true", help="do not reuse remembered results")
+    sub.add_argument("--junit", type=Path, metavar="FILE", help="write a JUnit report")
+    sub.add_argument("--verbose", action="store_true", help="list every test")
 
     add("edit", maintain.edit, which)
 

@@ -1,0 +1,52 @@
+"""The command that runs upstream's tests."""
+
+from argparse import Namespace
+from contextlib import suppress
+
+from torchquilt.cache import Cache, atomically
+from torchquilt.cli.use import LoadSeries, chosen_release
+from torchquilt.environments import Environments
+from torchquilt.errors import QuiltError
+from torchquilt.suite import report, upstream
+from torchquilt.suite.compare import Comparison, Options
+from torchquilt.suite.verdicts import Verdict
+
+
+def suite(args: Namespace, cache: Cache, load: LoadSeries) -> None:
+    """Run upstream's distributed tests, stock beside patched."""
+    series = load()
+    release = chosen_release(args, series)
+    if args.checkout:
+        forms = [patch for r in series.releases for patch in series.stack(r)]
+        ours = {diff.path for patch in forms for diff in patch.tests if diff.creates}
+        tests = upstream.from_checkout(args.checkout.expanduser().resolve(), ours)
+        if not (args.release or args.wheel):
+            # Upstream's main is no release, and its tests run on the default one.
+            with suppress(QuiltError):
+                release = series.release(tests.version)
+    else:
+        tests = upstream.from_archive(cache, series, release)
+    options = Options(args.only, args.shard, args.timeout, args.jobs, args.spawn, args.fresh)
+    comparison = Comparison(
+        series, Environments(cache, series, release, args.wheel), tests, options
+    )
+    ranks = f"NCCL on {comparison.gpus} GPUs" if comparison.gpus else "gloo"
+    title = f"torch {release.name}, the tests of {tests.version}, {ranks}"
+    print(title, flush=True)
+    rows = comparison.rows()
+    print(report.as_text(rows, verbose=args.verbose), flush=True)
+    if args.junit:
+        with atomically(args.junit) as partial:
+            partial.write_bytes(report.as_junit(rows, title))
+    verdicts = [row.verdict for row in rows]
+    if broken := verdicts.count(Verdict.BROKEN):
+        raise QuiltError(
+            f"the series breaks {broken} of upstream's tests",
+            advice=f"Mend the patch (torchquilt edit --release {release.name}), or if the change "
+            "is meant, list the test in patches/changed-tests.toml.",
+        )
+    if Verdict.PASSING not in verdicts and Verdict.FIXED not in verdicts:
+        raise QuiltError(
+            "no test passed, so this run proves nothing" if rows else "no test was selected",
+            advice="Choose more with --only or --shard. For each test's reason, add --verbose.",
+        )
