@@ -37,13 +37,24 @@ def read_commit(files: Files) -> str:
     return match[1].decode() if match else ""
 
 
+def local_version(version: str, part: str) -> str:
+    """With one more part after the +, so that it still satisfies torch==RELEASE."""
+    return f"{version}{'.' if '+' in version else '+'}{part}"
+
+
 def quilt_version(stock: str, digest: str) -> str:
-    """A local version, so that it satisfies torch==RELEASE. The `h` keeps leading zeros."""
-    return f"{stock}{'.' if '+' in stock else '+'}quilt.h{digest}"
+    """The `h` keeps leading zeros."""
+    return local_version(stock, f"quilt.h{digest}")
+
+
+def set_version_py(draft: Draft, version: str) -> None:
+    source = _VERSION_LINE.sub(lambda m: m[1] + version.encode(), draft.read(VERSION_PY) or b"")
+    draft.write(VERSION_PY, source)
 
 
 def stamp_version_py(draft: Draft, version: str, patches: list[str]) -> None:
-    source = _VERSION_LINE.sub(lambda m: m[1] + version.encode(), draft.read(VERSION_PY) or b"")
+    set_version_py(draft, version)
+    source = draft.read(VERSION_PY) or b""
     draft.write(
         VERSION_PY, source.rstrip(b"\n") + f"\nquilt_patches = {tuple(patches)!r}\n".encode()
     )

@@ -33,6 +33,7 @@ _SETTINGS = {
     "maintenance.auto": "false",
 }
 _UNFINISHED = ("rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+_NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}
 _OURSELVES = {"GIT_COMMITTER_NAME": "torchquilt", "GIT_COMMITTER_EMAIL": ""}
 
 
@@ -58,7 +59,7 @@ def encode(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def apply_diff(draft: Draft, paths: Iterable[str], diff: str) -> None:
+def apply_diff(draft: Draft, paths: Iterable[str], diff: str, *options: str) -> None:
     """Apply `diff`, which touches `paths`, to a draft. All context must match; lines may move."""
     with tempfile.TemporaryDirectory(prefix="torchquilt-") as name:
         scratch = Path(name).resolve()
@@ -67,7 +68,7 @@ def apply_diff(draft: Draft, paths: Iterable[str], diff: str) -> None:
             if (data := draft.read(path)) is not None:
                 (scratch / path).parent.mkdir(parents=True, exist_ok=True)
                 (scratch / path).write_bytes(data)
-        Repo(scratch, own=True).apply(diff)
+        Repo(scratch, own=True).apply(diff, *options)
         for path in paths:
             draft.write(path, Folder(scratch).read(path))
 
@@ -225,6 +226,17 @@ class Repo:
         self._run("config", "core.autocrlf", "false")
         self.git_path("info").mkdir(exist_ok=True)
         self.git_path("info/exclude").write_text("__pycache__/\n.*_cache/\n")
+
+    def fetch_commit(self, url: str, commit: str, branch: str) -> None:
+        """Make this folder a clone that has only `commit`, on `branch`."""
+        self._run("init", "--quiet")
+        self._run("config", "remote.origin.url", url)
+        self._run("fetch", "--quiet", "--depth=1", "origin", commit, env=_NO_PROMPT)
+        self._run("checkout", "--quiet", "--force", "-B", branch, commit)
+
+    def update_submodules(self) -> None:
+        options = ["--init", "--recursive", "--force", "--depth=1", "--jobs=4"]
+        self._run("submodule", "update", *options, env=_NO_PROMPT)
 
     def move_head(self, old: str, new: str, reason: str) -> None:
         self._run("update-ref", "-m", reason, "HEAD", new, old)

@@ -86,11 +86,11 @@ def repack(cache: Cache, series: Series, release: Release, source: Path, out: Pa
     with cache.lock(path), atomically(path) as partial:
         shutil.copyfile(source, partial)
         if changes:
-            _rewrite(partial, changes, overlay.dist_info)
+            rewrite(partial, changes, overlay.dist_info)
     return path
 
 
-def _rewrite(path: Path, changes: Changes, dist_info: str) -> None:
+def rewrite(path: Path, changes: Changes, dist_info: str) -> None:
     with zipremove.ZipFile(path, "a") as archive:
         stale = [
             member

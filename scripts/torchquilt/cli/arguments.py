@@ -2,36 +2,17 @@
 
 import argparse
 import os
-import re
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
-from torchquilt.cli import maintain, suite, use
+from torchquilt.building.clone import UPSTREAM
+from torchquilt.cli import build, maintain, suite, use, values
 from torchquilt.series import default_folder
 from torchquilt.suite import compare
 from torchquilt.testrun import DEFAULT_TIMEOUT
 
 _TARGET = "a git checkout of PyTorch, a source tree, an environment's folder or its Python"
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
-
-
-def _seconds(text: str) -> float:
-    if not re.fullmatch(r"\d*\.?\d+", text) or not float(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
-    return float(text)
-
-
-def _shard(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r" *(\d+) */ *(\d+) *", text)
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise argparse.ArgumentTypeError(f"{text!r} is not I/N with I from 1 to N, such as 1/4")
-    return int(match[1]), int(match[2])
 
 
 def parser() -> argparse.ArgumentParser:
@@ -99,6 +80,34 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--python", metavar="X.Y", help="the wheel's Python (default: this one)")
     sub.add_argument("--out", type=Path, default=Path("dist"), metavar="DIR", help="default: dist")
 
+    sub = add("build", build.build, "default: that of CHECKOUT, or the default one")
+    sub.add_argument(
+        "checkout",
+        nargs="?",
+        type=Path,
+        metavar="CHECKOUT",
+        help="PyTorch's sources (default: a clone of the recorded commit, in ./pytorch-R)",
+    )
+    device = sub.add_mutually_exclusive_group()
+    device.add_argument(
+        "--cuda", action="store_true", default=None, help="the default, where there is a toolkit"
+    )
+    device.add_argument(
+        "--cpu", dest="cuda", action="store_false", default=None, help="with gloo, and no CUDA"
+    )
+    sub.add_argument(
+        "--arch", type=values.architectures, default=[], metavar="LIST", help="such as 8.0,9.0+PTX"
+    )
+    sub.add_argument("--nccl", choices=["bundled", "system"], help="default: bundled")
+    sub.add_argument("--jobs", type=values.count, metavar="N", help="default: by cores and memory")
+    sub.add_argument("--quick", action="store_true", help="unoptimised, and without extras")
+    sub.add_argument("--python", metavar="PYTHON", help="a version or a path (default: this one)")
+    sub.add_argument("--out", type=Path, default=Path("dist"), metavar="DIR", help="default: dist")
+    sub.add_argument("--disk", type=float, metavar="GB", help="the space that the build needs")
+    sub.add_argument("--upstream", default=UPSTREAM, metavar="URL", help="where to clone from")
+    sub.add_argument("--check", action="store_true", help="see whether it could start, and stop")
+    sub.add_argument("--force", action="store_true", help="go on although files were edited")
+
     sub = add("run", use.run, which)
     add_wheel(sub)
     sub.add_argument("--stock", action="store_true", help="without the patches")
@@ -127,15 +136,17 @@ def parser() -> argparse.ArgumentParser:
         metavar="WHAT",
         help="an area, or a part of a file's path; after :: a part of a test's name",
     )
-    sub.add_argument("--shard", type=_shard, default=(1, 1), metavar="I/N", help="from 1")
+    sub.add_argument("--shard", type=values.shard, default=(1, 1), metavar="I/N", help="from 1")
     sub.add_argument(
         "--timeout",
-        type=_seconds,
+        type=values.seconds,
         default=compare.DEFAULT_TIMEOUT,
         metavar="SECONDS",
         help="for one test (default: %(default)s)",
     )
-    sub.add_argument("--jobs", type=_count, metavar="N", help="files at once (default: by cores)")
+    sub.add_argument(
+        "--jobs", type=values.count, metavar="N", help="files at once (default: by cores)"
+    )
     sub.add_argument("--spawn", action="store_true", help="start ranks afresh, as with GPUs: slow")
     sub.add_argument("--fresh", action="store_true", help="do not reuse remembered results")
     sub.add_argument("--junit", type=Path, metavar="FILE", help="write a JUnit report")

@@ -1,0 +1,1 @@
+"""PyTorch from source, with the series inside."""

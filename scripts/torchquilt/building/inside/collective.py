@@ -1,0 +1,51 @@
+"""Run by a newly built torch: FOLDER TIMEOUT PART... checks each part, and all-reduces on it."""
+
+import multiprocessing
+import sys
+
+import torch
+import torch.distributed as dist
+
+
+def all_reduce(backend: str, folder: str, rank: int, ranks: int) -> None:
+    store = f"file://{folder}/{backend}"
+    dist.init_process_group(backend, init_method=store, rank=rank, world_size=ranks)
+    value = torch.tensor([rank + 1.0], device=f"cuda:{rank}" if backend == "nccl" else "cpu")
+    dist.all_reduce(value)
+    result, expected = value.item(), sum(range(1, ranks + 1))
+    dist.destroy_process_group()
+    if result != expected:
+        sys.exit(f"{backend}: an all-reduce gave {result}, not {expected}")
+
+
+def try_backend(backend: str, folder: str, timeout: float) -> str:
+    if not (dist.is_available() and getattr(dist, f"is_{backend}_available")()):
+        sys.exit(f"{backend} was asked for, and is not in it")
+    ranks = min(2, torch.cuda.device_count()) if backend == "nccl" else 2
+    if not ranks:
+        return "built in, but not run: this machine has no GPU"
+    spawn = multiprocessing.get_context("spawn")
+    processes = [
+        spawn.Process(target=all_reduce, args=(backend, folder, rank, ranks))
+        for rank in range(ranks)
+    ]
+    for process in processes:
+        process.start()
+    try:
+        for process in processes:
+            process.join(timeout)
+            if process.exitcode != 0:
+                sys.exit(f"{backend}: an all-reduce {'failed' if process.exitcode else 'hung'}")
+    finally:
+        for process in processes:
+            process.kill()
+    return f"an all-reduce on {ranks} {'ranks' if ranks > 1 else 'rank'} is right"
+
+
+if __name__ == "__main__":
+    folder, timeout, *parts = sys.argv[1:]
+    if "cuda" in parts and not torch.version.cuda:
+        sys.exit("CUDA was asked for, and is not in it")
+    for part in parts:
+        if part != "cuda":
+            print(f"{part}: {try_backend(part, folder, float(timeout))}")

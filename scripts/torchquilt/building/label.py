@@ -1,0 +1,65 @@
+"""Give a wheel that was built from patched sources all that a repacked one has."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from torchquilt import distribution, git
+from torchquilt.digests import short_digest
+from torchquilt.files import Draft
+from torchquilt.overlay import Overlay
+from torchquilt.patch import Patch
+from torchquilt.releases import Release
+from torchquilt.stack import is_python_source, joined
+from torchquilt.wheel import open_wheel, rewrite
+
+log = logging.getLogger(__name__)
+
+
+def label(wheel: Path, stack: Sequence[Patch], release: Release) -> Path:
+    """Change `wheel` in place, and return its new name.
+
+    The patches are taken off and laid on again, so that the wheel holds the stock files for
+    `verify`, `suite` and `revert`. What a patch does outside Python is compiled in, and stays.
+    """
+    stack = [
+        replace(patch, diffs=tuple(diff for diff in patch.diffs if is_python_source(diff.path)))
+        for patch in stack
+    ]
+    with open_wheel(wheel) as files:
+        (info,) = files.dist_infos()
+        # pip does not install a version that it has, so other C++ must give another version.
+        contents = short_digest(distribution.recorded_hashes(files, info))[:8]
+        version = distribution.local_version(distribution.dist_version(info), f"src{contents}")
+        stock = _without(Draft(files), stack)
+        draft = stock or Draft(files)
+        distribution.set_version_py(draft, str(Version(version)))
+        info = distribution.rename(draft, info, str(Version(version)))
+        distribution.update_record(draft, info)
+        changes = draft.written()
+        if stock:
+            overlay = Overlay(draft, wheel)
+            changes |= overlay.apply(stack, release, {}, own_version=True)
+            info = overlay.dist_info or info
+    rewrite(wheel, changes, info)
+    tags = wheel.name.split("-", 2)[2]
+    return wheel.replace(wheel.with_name(f"torch-{distribution.dist_version(info)}-{tags}"))
+
+
+def _without(draft: Draft, stack: Sequence[Patch]) -> Draft | None:
+    for patch in reversed([patch for patch in stack if patch.diffs]):
+        try:
+            paths = [diff.path for diff in patch.diffs]
+            git.apply_diff(draft, paths, joined(patch.diffs), "--reverse")
+        except git.DoesNotApply as error:
+            log.warning(
+                "Your changes overlap %s (%s). The wheel has both, but it will not list its "
+                "patches, and verify, suite and revert cannot take them off.",
+                patch.name,
+                error,
+            )
+            return None
+    return draft
