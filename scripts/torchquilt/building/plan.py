@@ -29,13 +29,19 @@ _OPTIONAL_PARTS = (
     "PYTORCH_QNNPACK XNNPACK"
 )
 _QUICK = {
-    "CMAKE_C_FLAGS_RELEASE": "-O0 -DNDEBUG",
-    "CMAKE_CXX_FLAGS_RELEASE": "-O0 -DNDEBUG",
+    # In any other type of build, upstream appends -O2 to whatever flags it is given.
+    "CMAKE_BUILD_TYPE": "Debug",
+    # No symbols, warnings or debug checks. Upstream would strip -DNDEBUG, without the space.
+    "CMAKE_C_FLAGS_DEBUG": "-O0 -w -D NDEBUG",
+    "CMAKE_CXX_FLAGS_DEBUG": "-O0 -w -D NDEBUG",
+    "CMAKE_CUDA_FLAGS_DEBUG": "-O0 -w -D NDEBUG",
     # Otherwise each CPU kernel is compiled three times, once for each vector width.
     "CMAKE_DISABLE_FIND_PACKAGE_AVX": "ON",
     "USE_PRECOMPILED_HEADERS": "1",
     # Without this, ccache passes over every file that uses a precompiled header.
     "CCACHE_SLOPPINESS": "pch_defines,time_macros,include_file_mtime,include_file_ctime",
+    # On a miss, ccache would preprocess the file first, which is much of an unoptimised compile.
+    "CCACHE_DEPEND": "1",
     **{f"USE_{part}": "0" for part in _OPTIONAL_PARTS.split()},
 }
 _CONFIGURES = re.compile(

@@ -18,6 +18,7 @@ class Entry:
 
 
 _DDP = r"(?i)::.*(ddp|DistributedDataParallel|Reducer|BucketAssignment)"
+_TWO_RANKS = {"WORLD_SIZE": "2", "TEMP_DIR": "."}
 
 ENTRIES = (
     Entry("DTensor", "distributed/_tensor/**/test_*.py"),
@@ -30,7 +31,7 @@ ENTRIES = (
     Entry("DDP", "distributed/test_c10d_gloo.py", _DDP),
     Entry("DDP", "distributed/test_c10d_nccl.py", _DDP),
     Entry("DDP", "distributed/test_c10d_pypg.py"),
-    Entry("DDP", "distributed/test_distributed_spawn.py", _DDP, variables={"WORLD_SIZE": "2"}),
+    Entry("DDP", "distributed/test_distributed_spawn.py", _DDP, variables=_TWO_RANKS),
     Entry("DDP", "distributed/_composable/test_replicate.py"),
     Entry("DDP", "distributed/algorithms/test_join.py"),
     Entry("DDP", "distributed/algorithms/ddp_comm_hooks/test_*.py", written_for_gpus=True),

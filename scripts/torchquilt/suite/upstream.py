@@ -128,6 +128,8 @@ def prepare(cache: Cache, tests: Tests, release: Release, *, gpus: bool) -> Prep
         if file.entry.written_for_gpus and not gpus:
             text = adapt.for_cpu(text)
             helpers.append("quilt_cpu.py")
+        elif file.entry.area == "DTensor" and not gpus:
+            text = adapt.ungated(text)
         if tests.version != release.version.base_version:
             text = adapt.for_another_release(text)
             helpers.append("quilt_borrowed.py")

@@ -27,6 +27,16 @@ def _on_cpu(state: Any, module: Any, ignored: Any, device_id: Any) -> Any:
     return _init_device_handle(state, module, ignored, torch.device("cpu"))
 
 
+def _run_fsdp_rank(
+    cls: Any, rank: int, test: str, file_name: str, pipe: Any, fake_pg: bool = False, **_: object
+) -> None:
+    case = cls(test)
+    case.rank, case.file_name = rank, file_name
+    with _rank(rank, case.world_size, fake_pg=fake_pg):
+        dist.barrier()
+        case.run_test(test, pipe)
+
+
 def _set_up_one_rank(cls: Any) -> None:
     super(common_distributed.DynamoDistributedSingleProcTestCase, cls).setUpClass()
     cls.rank, cls.device, cls.device_ids = 0, "cpu", None
@@ -35,7 +45,7 @@ def _set_up_one_rank(cls: Any) -> None:
 
 
 @contextmanager
-def _rank_for_dynamo(
+def _rank(
     rank: int, world_size: int, init_pg: bool = True, fake_pg: bool = False, **_: object
 ) -> Iterator[None]:
     if init_pg:
@@ -45,12 +55,13 @@ def _rank_for_dynamo(
     torch._dynamo.reset()
     torch._dynamo.utils.counters.clear()
     yield
-    if init_pg:
+    if dist.is_initialized():
         dist.barrier()
         dist.destroy_process_group()
 
 
 common_fsdp.DEVICE_COUNT = common_fsdp.FSDPTest.world_size = _RANKS
+common_fsdp.FSDPTest._run = classmethod(_run_fsdp_rank)
 if hasattr(fsdp, "_init_device_handle"):
     _init_device_handle, fsdp._init_device_handle = fsdp._init_device_handle, _on_cpu
 if hasattr(common_distributed, "DynamoDistributedMultiProcTestCase"):
@@ -58,4 +69,4 @@ if hasattr(common_distributed, "DynamoDistributedMultiProcTestCase"):
     common_distributed.DynamoDistributedSingleProcTestCase.setUpClass = classmethod(
         _set_up_one_rank
     )
-    common_distributed._dynamo_dist_per_rank_init = _rank_for_dynamo
+    common_distributed._dynamo_dist_per_rank_init = _rank
