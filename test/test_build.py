@@ -1,0 +1,199 @@
+"""`build` on a tiny project, with real cmake, ninja, compilers and build back ends."""
+
+import os
+import shutil
+import signal
+import zipfile
+
+import pytest
+
+import buildable
+import miniature
+from support import assert_true_record, commit, evaluate, git, make_repo, site_packages, write
+
+CPU = ("--cpu", "--disk", "0")
+
+
+@pytest.fixture
+def sources(tmp_path):
+    return make_repo(tmp_path / "py torch", buildable.files())
+
+
+def build(quilt, *words, **options):
+    return quilt.root / quilt("build", *words, *CPU, **options).stdout.strip()
+
+
+def compiled(sources):
+    log = (sources / "build/torchquilt/build.log").read_text().splitlines()
+    return sorted(line.rpartition("/")[2] for line in log if "Building CXX" in line)
+
+
+@pytest.mark.parametrize("kind", ["setup.py", "scikit-build-core"])
+def test_the_wheel_is_patched_and_can_be_verified_and_reverted(quilt, tmp_path, install, kind):
+    sources = make_repo(tmp_path / "py torch", buildable.files(kind))
+    result = quilt("build", sources, *CPU)
+    assert "gloo: an all-reduce on 2 ranks is right" in result.stderr
+    assert "[1/" in result.stderr
+    wheel = quilt.root / result.stdout.strip()
+    assert wheel.name.startswith("torch-2.0.0+cpu.src") and ".quilt.h" in wheel.name
+    assert "applied: fix-name" in quilt("status", wheel).stdout
+    assert "3 of 3 proven" in quilt("verify", "--from", wheel).stdout
+
+    environment = install(wheel)
+    assert_true_record(site_packages(environment))
+    assert evaluate(environment, "torch.__version__") == wheel.name.split("-")[1]
+    assert evaluate(environment, "torch.ops.double(2), torch.other.NAME") == "4 right"
+    quilt("revert", environment)
+    assert evaluate(environment, "torch.ops.double(2), torch.other.NAME") == "1 wrong"
+
+    build(quilt, sources)
+    assert compiled(sources) == []
+
+
+def test_a_rebuild_follows_the_series_the_sources_and_the_variables(quilt, sources, install):
+    first = build(quilt, sources)
+    assert compiled(sources) == ["add.cpp.o", "flavour.cpp.o"]
+
+    quilt.replace("series", "fix-name    >=1.0", "fix-name    ==1.0.0")
+    second = build(quilt, sources)
+    assert compiled(sources) == [] and second != first
+    assert "torch/names/table.py" not in zipfile.ZipFile(second).namelist()
+
+    third = build(quilt, sources, env={"USE_FLAVOUR": "7"})
+    assert compiled(sources) == ["flavour.cpp.o"] and third != second
+    assert evaluate(install(third), "torch.lib.flavour()") == "7"
+
+    write(sources, {"csrc/flavour.cpp": 'extern "C" int flavour() { return 8; }\n'})
+    assert evaluate(install(build(quilt, sources)), "torch.lib.flavour()") == "8"
+
+
+def test_a_patch_to_cpp_is_compiled_in(quilt, sources, install):
+    flavour = {"csrc/flavour.cpp": 'extern "C" int flavour() { return 5; }\n'}
+    quilt.add_patch("flavour", flavour, before=buildable.files())
+    wheel = build(quilt, sources)
+    assert evaluate(install(wheel), "torch.lib.flavour(), torch.ops.add(1, 2)") == "5 3"
+
+
+def test_a_commit_over_a_patched_line_is_built_with_a_warning(quilt, sources, install):
+    quilt("apply", sources)
+    commit(sources, {"torch/ops.py": miniature.ops(add="b + a", double="2 * a")}, "Mine")
+    result = quilt("build", sources, *CPU)
+    assert "Your changes overlap fix-double" in result.stderr
+    environment = install(quilt.root / result.stdout.strip())
+    assert evaluate(environment, "torch.ops.add('a', 'b'), torch.other.NAME") == "ba right"
+    assert_true_record(site_packages(environment))
+
+
+def test_everything_missing_is_named_at_once(quilt, sources, tmp_path):
+    modules = "".join(f'[submodule "{n}"]\r\n\tpath = third_party/{n}\r\n' for n in "ab")
+    nested = {"third_party/b/.gitmodules": '[submodule "c"]\n\tpath = c\n'}
+    commit(sources, {".gitmodules": modules, **nested}, "Submodules")
+    quilt.refuses(
+        *("build", sources, "--nccl", "system", "--disk", "1e6"),
+        env={"CXX": "no-such-c++", "CUDA_HOME": str(tmp_path), "USE_STATIC_NCCL": "1"},
+        saying=[
+            "third_party/a, third_party/b/c are empty",
+            "submodule update --init --recursive",
+            "no-such-c++ is not found",
+            f"no nvcc in {tmp_path}/bin",
+            "libnccl_static.a",
+            "disk: ",
+        ],
+        unchanged=sources,
+    )
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs a CUDA toolkit")
+def test_cuda_is_the_default_and_its_architectures_are_checked(quilt, sources):
+    assert "for the CPU" not in quilt("build", sources, "--check", status=None).stdout
+    saying = ["cannot compile for 99.9"]
+    quilt.refuses("build", sources, "--arch", "sm_90, 99.9", saying=saying, unchanged=sources)
+
+
+def test_options_beat_variables_which_beat_defaults(quilt, sources):
+    def plan(*words, **variables):
+        return quilt("build", sources, "--check", "--disk", "0", *words, env=variables).stdout
+
+    assert "the CPU, gloo, optimised, 7 jobs" in plan(USE_CUDA="0", MAX_JOBS="7")
+    assert "the CPU, gloo, unoptimised, 3 jobs" in plan(
+        "--cpu", "--quick", "--jobs", "3", USE_CUDA="1", MAX_JOBS="7"
+    )
+    assert "Torchquilt-Patch" not in git(sources, "log")
+
+
+@pytest.mark.parametrize("name", ["ccache", "sccache"])
+def test_a_compiler_cache_is_used(quilt, sources, tmp_path, name):
+    if name == "sccache" and shutil.which("ccache"):
+        pytest.skip("ccache is preferred")
+    calls = tmp_path / "calls"
+    write(tmp_path, {f"bin/{name}": f'#!/bin/sh\necho "$@" >> "{calls}"\nexec "$@"\n'})
+    (tmp_path / "bin" / name).chmod(0o755)
+    build(quilt, sources, env={"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"})
+    assert "add.cpp" in calls.read_text()
+
+
+def test_the_first_compiler_error_is_shown(quilt, sources):
+    broken = '#warning "error: not this"\n' * 30 + "int first = undeclared;\n" + "int;;{\n" * 30
+    commit(sources, {"csrc/add.cpp": broken}, "Break it")
+    error = quilt("build", sources, *CPU, status=1).stderr.partition("the build failed")[2]
+    assert "add.cpp:31:" in error.splitlines()[2] and "undeclared" in error.splitlines()[2]
+    assert "not this" not in error and "build.log" in error and len(error.splitlines()) < 16
+
+
+def test_an_error_of_cmake_is_shown(quilt, sources):
+    commit(sources, {"CMakeLists.txt": buildable.CMAKE + "message(FATAL_ERROR Boom)\n"}, "Break")
+    error = quilt("build", sources, *CPU, status=1).stderr
+    assert "CMake Error" in error and "Boom" in error and "Traceback" not in error
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "saying"),
+    [("USE_GLOO", "0", "gloo was asked for, and is not in it"), ("a + b", "a * b", "gave 2")],
+)
+def test_a_wheel_that_does_not_work_is_not_delivered(quilt, sources, old, new, saying):
+    commit(sources, {"csrc/add.cpp": buildable.ADD.replace(old, new)}, "Break it")
+    assert saying in quilt("build", sources, *CPU, status=1).stderr
+    assert not list(quilt.root.glob("dist/*"))
+
+
+def test_an_interrupted_build_stops_its_steps_and_resumes(quilt, sources, tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+    quilt.env["GATE"] = str(gate)
+    process = quilt.start("build", sources, *CPU)
+    with gate.open("wb", buffering=0) as writer:  # Opens when all is compiled, before the link.
+        process.send_signal(signal.SIGTERM)
+        assert "run the same command again" in process.communicate()[0]
+        assert process.returncode == 130
+        with pytest.raises(BrokenPipeError):
+            writer.write(b"nobody reads")
+    gate.unlink()
+    gate.touch()
+    assert build(quilt, sources).exists() and compiled(sources) == []
+
+
+def test_without_a_checkout_it_clones_the_recorded_commit(quilt, sources, tmp_path):
+    allow = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "protocol.file.allow"}
+    allow["GIT_CONFIG_VALUE_0"] = "always"
+    module = make_repo(tmp_path / "module", {"LICENSE": "Free.\n"})
+    git(sources, "submodule", "add", module.as_uri(), "third_party/module", env=allow)
+    commit(sources, {}, "Add a submodule")
+    recorded = git(sources, "rev-parse", "HEAD").strip()
+    commit(sources, {"csrc/add.cpp": "#error main has moved on\n"}, "Later")
+    quilt.replace("releases.toml", miniature.commit_of("2.0.0"), recorded)
+    clone = quilt.root / "pytorch-2.0.0"
+
+    module.rename(tmp_path / "away")
+    words = ("--upstream", sources.as_uri())
+    quilt.refuses("build", *words, *CPU, env=allow, saying=["cannot clone torch 2.0.0"])
+    assert not clone.exists()
+
+    (tmp_path / "away").rename(module)
+    assert build(quilt, *words, env=allow).exists()
+    assert (clone / "third_party/module/LICENSE").exists()
+    assert git(clone, "rev-parse", "HEAD~3").strip() == recorded
+
+
+def test_what_is_not_sources_is_refused(quilt, environment, tmp_path):
+    quilt.refuses("build", environment, saying=["does not hold PyTorch's sources"])
+    quilt.refuses("build", tmp_path / "nowhere", saying=["does not exist"])
+    quilt.refuses("build", tmp_path, "--cpu", "--arch", "9.0", saying=["are for CUDA"])
