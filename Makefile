@@ -1,10 +1,10 @@
-# RELEASE=2.6.0 picks another release for `wheel` and `verify`.
+# RELEASE=2.6.0 picks another release for `wheel`, `verify` and `suite`.
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 WHICH := $(if $(RELEASE),--release $(RELEASE))
 
-.PHONY: wheel tool test lint check verify verify-all docs bench lock clean
+.PHONY: wheel tool test lint check verify verify-all suite docs bench lock clean
 
 wheel: $(READY)
 	$(BIN)/torchquilt wheel $(WHICH)
@@ -25,6 +25,9 @@ verify: $(READY)
 
 verify-all: $(READY)
 	$(BIN)/torchquilt verify --release all $(VERIFY_FLAGS)
+
+suite: $(READY)
+	$(BIN)/torchquilt suite $(WHICH) $(SUITE_FLAGS)
 
 docs: $(READY)
 	$(BIN)/python ci/update_docs.py

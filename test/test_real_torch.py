@@ -4,6 +4,8 @@ import csv
 import filecmp
 import json
 import os
+import platform
+import re
 import shutil
 import sys
 import zipfile
@@ -12,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import miniature
-from support import ROOT, TOOL, assert_true_record, call, git, make_repo, site_packages, uv
+from support import ROOT, TOOL, Project, assert_true_record, call, git, make_repo, site_packages, uv
 
 pytestmark = pytest.mark.real_torch
 
@@ -94,3 +96,19 @@ def test_installed_elsewhere_it_builds_the_same_wheel(wheel, tmp_path, source):
     assert built.name == wheel.name and filecmp.cmp(built, wheel, shallow=False)
     built.unlink()
     assert "--patches CLONE/patches" in call(installed, "edit", cwd=tmp_path, status=1).stderr
+
+
+@pytest.mark.skipif(
+    "TORCHQUILT_DEBIAN_MIRROR" not in os.environ
+    and (sys.platform != "linux" or platform.freedesktop_os_release()["ID"] != "debian"),
+    reason="upstream's tests come from a mirror of Debian",
+)
+def test_a_harmful_patch_fails_the_suite(tmp_path):
+    quilt = Project(tmp_path, ROOT / "patches", {})
+    name = "torch/distributed/tensor/__init__.py"
+    prefix = quilt("run", "--", "python", "-c", "import sys; print(sys.prefix)").stdout.strip()
+    before = (site_packages(Path(prefix)) / name).read_text()
+    harm = "\nDTensor.full_tensor = lambda self, **_: self.to_local()\n"
+    quilt.add_patch("harm", {name: before + harm}, before={name: before}, line=">=2.16")
+    result = quilt("suite", "--only", "test_dtensor.py::DTensorTest::test_full_tensor", status=1)
+    assert re.search(r"^broken by us: \S+::test_full_tensor_sync$", result.stdout, re.MULTILINE)

@@ -11,12 +11,11 @@ permissions:
 jobs:
   all:
     runs-on: ubuntu-latest
+    # Debian, whose mirror has the archive with upstream's tests.
+    container: python:3.11-bookworm
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.11"
       - run: ci/all
       - uses: actions/upload-artifact@v4
         with:
