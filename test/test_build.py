@@ -84,15 +84,28 @@ def test_a_commit_over_a_patched_line_is_built_with_a_warning(quilt, sources, in
     assert_true_record(site_packages(environment))
 
 
+def test_a_patch_that_was_undone_is_not_claimed(quilt, sources):
+    quilt("apply", sources)
+    git(sources, "revert", "HEAD")
+    quilt.refuses("build", sources, *CPU, saying=["undo fix-name"], unchanged=sources)
+
+
+def test_a_source_tree_that_was_unpacked_again_is_patched_again(quilt, tmp_path, install):
+    quilt("apply", sources := write(tmp_path / "py torch", buildable.files()))
+    write(sources, buildable.files())
+    assert evaluate(install(build(quilt, sources)), "torch.other.NAME") == "right"
+
+
 def test_everything_missing_is_named_at_once(quilt, sources, tmp_path):
     modules = "".join(f'[submodule "{n}"]\r\n\tpath = third_party/{n}\r\n' for n in "ab")
-    nested = {"third_party/b/.gitmodules": '[submodule "c"]\n\tpath = c\n'}
-    commit(sources, {".gitmodules": modules, **nested}, "Submodules")
+    commit(sources, {".gitmodules": modules}, "Submodules")
+    write(sources, {"build/CMakeCache.txt": ""})
     quilt.refuses(
         *("build", sources, "--nccl", "system", "--disk", "1e6"),
         env={"CXX": "no-such-c++", "CUDA_HOME": str(tmp_path), "USE_STATIC_NCCL": "1"},
         saying=[
-            "third_party/a, third_party/b/c are empty",
+            "nothing is in third_party/a, third_party/b",
+            "a build of your own",
             "submodule update --init --recursive",
             "no-such-c++ is not found",
             f"no nvcc in {tmp_path}/bin",
@@ -191,6 +204,9 @@ def test_without_a_checkout_it_clones_the_recorded_commit(quilt, sources, tmp_pa
     assert build(quilt, *words, env=allow).exists()
     assert (clone / "third_party/module/LICENSE").exists()
     assert git(clone, "rev-parse", "HEAD~3").strip() == recorded
+
+    commit(clone / "third_party/module", {"LICENSE": "Newer.\n"}, "Move on")
+    quilt.refuses("build", *CPU, saying=["third_party/module: at another commit"])
 
 
 def test_what_is_not_sources_is_refused(quilt, environment, tmp_path):

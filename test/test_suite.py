@@ -135,6 +135,30 @@ def test_only_a_broken_test_fails_the_command(upstream):
     assert upstream.run()["flaky"] == "flaky"
 
 
+def test_a_flake_of_stock_does_not_excuse_a_break(upstream):
+    upstream.has(passing=PASSING, broken="assert not PATCHED and mark('stock') != 2")
+    assert upstream.run(status=1)["broken"] == "broken by us"
+
+
+def test_a_remembered_failure_of_the_machine_does_not_hide_a_break(upstream):
+    body = "assert not (MARKS / 'full').exists(), 'disk'; assert not PATCHED, 'ours'"
+    upstream.has(passing=PASSING, broken=body)
+    (upstream.marks / "full").touch()
+    assert upstream.run()["broken"] == "failing on both"
+    (upstream.marks / "full").unlink()
+    upstream.quilt.replace("series", "fix-name    >=1.0", "fix-name    ==1.0.0")
+    assert upstream.run(status=1)["broken"] == "broken by us"
+
+
+def test_a_killed_process_is_an_error_and_not_a_result(upstream):
+    kill = "mark('ranks') == 1 and (os.kill(os.getppid(), 9), time.sleep(600))"
+    upstream.has(a=kill, b="assert not PATCHED")
+    upstream.run(status=1)
+    assert "ended before its tests had run" in upstream.result.stderr
+    assert_ended(upstream.marked("ranks"))
+    assert upstream.run(status=1) == {"a": "passing on both", "b": "broken by us"}
+
+
 def test_a_run_without_a_pass_proves_nothing(upstream):
     upstream.has(skipped="self.skipTest('no GPU')", failing="assert False")
     upstream.run(status=1)
@@ -147,6 +171,18 @@ def test_a_file_that_the_series_stops_from_importing_is_broken(upstream):
     upstream.has("import torch.old", one=PASSING, two=PASSING)
     assert upstream.run(status=1) == {"one": "broken by us", "two": "broken by us"}
     assert "No module named 'torch.old'" in upstream.result.stdout
+
+
+def test_a_file_that_never_imports_is_always_shown(upstream):
+    upstream.has(passing=PASSING)
+    upstream.has("import no_such_module", file="test_optim.py", one=PASSING)
+    assert "No module named 'no_such_module'" in upstream.quilt(*upstream.words).stdout
+
+
+def test_the_release_of_a_checkout_is_not_guessed(upstream):
+    upstream.has(passing=PASSING)
+    write(upstream.root, {"version.txt": "3.0.0a0\n", "torch/__init__.py": ""})
+    upstream.quilt.refuses("suite", upstream.root, saying=["3.0.0", "--release"])
 
 
 def test_tests_of_another_release_are_judged_one_by_one(upstream):

@@ -16,6 +16,8 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+      # The container runs as root, and the workspace is not root's.
+      - run: git config --system --add safe.directory "$GITHUB_WORKSPACE"
       - run: ci/all
       - uses: actions/upload-artifact@v4
         with:

@@ -146,6 +146,11 @@ class Repo:
         lines = self._paths("status", "--porcelain", "--no-renames", "--ignore-submodules", scope)
         return [line[3:] for line in lines]
 
+    def submodules(self) -> list[tuple[str, str]]:
+        """Each one's state and path, nested ones too: `-` if absent, `+` if at another commit."""
+        text = self._text("submodule", "status", "--recursive")
+        return re.findall(r"^(.)\w+ (.*?)(?: \(.*\))?$", text, re.MULTILINE)
+
     def unmerged(self) -> list[str]:
         return sorted(set(self._paths("diff-files", "--name-only", "--diff-filter=U")))
 

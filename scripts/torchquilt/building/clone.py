@@ -1,6 +1,7 @@
 """A shallow clone of a release's recorded commit, with its submodules."""
 
 import logging
+import os
 from pathlib import Path
 
 from torchquilt import git
@@ -16,6 +17,7 @@ def clone(url: str, release: Release, root: Path) -> None:
     """`root` appears only when it is whole. An interrupted clone goes on from where it was."""
     partial = root.with_name(f".{root.name}.partial")
     partial.mkdir(exist_ok=True)
+    url = os.path.abspath(url) if os.path.exists(url) else url
     repo = git.Repo(partial, own=False)
     try:
         log.info("Cloning %s at %s into %s", url, release.commit[:12], root)

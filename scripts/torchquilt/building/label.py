@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from torchquilt import distribution, git
 from torchquilt.digests import short_digest
-from torchquilt.files import Draft
+from torchquilt.files import Draft, Folder
 from torchquilt.overlay import Overlay
 from torchquilt.patch import Patch
 from torchquilt.releases import Release
@@ -49,17 +49,33 @@ def label(wheel: Path, stack: Sequence[Patch], release: Release) -> Path:
     return wheel.replace(wheel.with_name(f"torch-{distribution.dist_version(info)}-{tags}"))
 
 
+def absent(root: Path, stack: Sequence[Patch]) -> list[str]:
+    """The patches that the sources plainly lack, whatever their record says."""
+    draft, names = Draft(Folder(root)), []
+    for patch in reversed(stack):
+        fix = replace(patch, diffs=tuple(diff for diff in patch.diffs if diff not in patch.tests))
+        if not _fits(draft, fix, "--reverse") and _fits(Draft(draft), fix):
+            names.append(patch.name)
+    return names
+
+
 def _without(draft: Draft, stack: Sequence[Patch]) -> Draft | None:
-    for patch in reversed([patch for patch in stack if patch.diffs]):
-        try:
-            paths = [diff.path for diff in patch.diffs]
-            git.apply_diff(draft, paths, joined(patch.diffs), "--reverse")
-        except git.DoesNotApply as error:
+    for patch in reversed(stack):
+        if not _fits(draft, patch, "--reverse"):
             log.warning(
-                "Your changes overlap %s (%s). The wheel has both, but it will not list its "
+                "Your changes overlap %s. The wheel is built from them, but it will not list its "
                 "patches, and verify, suite and revert cannot take them off.",
                 patch.name,
-                error,
             )
             return None
     return draft
+
+
+def _fits(draft: Draft, patch: Patch, *options: str) -> bool:
+    """Apply `patch` to `draft`, if it applies."""
+    try:
+        if patch.diffs:
+            git.apply_diff(draft, [d.path for d in patch.diffs], joined(patch.diffs), *options)
+    except git.DoesNotApply:
+        return False
+    return True

@@ -29,8 +29,6 @@ _OPTIONAL_PARTS = (
     "PYTORCH_QNNPACK XNNPACK"
 )
 _QUICK = {
-    # In any other type of build, upstream appends -O2 to whatever flags it is given.
-    "CMAKE_BUILD_TYPE": "Debug",
     # No symbols, warnings or debug checks. Upstream would strip -DNDEBUG, without the space.
     "CMAKE_C_FLAGS_DEBUG": "-O0 -w -D NDEBUG",
     "CMAKE_CXX_FLAGS_DEBUG": "-O0 -w -D NDEBUG",
@@ -47,7 +45,8 @@ _QUICK = {
 _CONFIGURES = re.compile(
     r"(?!CMAKE_BUILD_PARALLEL_LEVEL|CUDA_VISIBLE)"
     r"(BUILD_|USE_|CMAKE_|CUDA|CUDNN_|NCCL_|TORCH_(CUDA|NVCC)_|PYTORCH_BUILD_|ONNX_|MKL|ATEN_)"
-    r"|(CC|CXX|CFLAGS|CXXFLAGS|LDFLAGS|BLAS|DEBUG|REL_WITH_DEB_INFO|_GLIBCXX_USE_CXX11_ABI)$"
+    r"|.*(BLAS|MAGMA|CUSPARSELT|CUDSS)|INTEL_"
+    r"|(CC|CXX|CFLAGS|CXXFLAGS|LDFLAGS|WERROR|DEBUG|REL_WITH_DEB_INFO|_GLIBCXX_USE_CXX11_ABI)$"
 )
 
 
@@ -84,8 +83,11 @@ class Plan:
 
     @property
     def configuration(self) -> dict[str, str]:
-        """The variables that cmake reads only when it configures afresh."""
-        return {key: value for key, value in self.variables.items() if _CONFIGURES.match(key)}
+        """The variables and compilers that cmake looks at only when it configures afresh."""
+        found = {key: value for key, value in self.variables.items() if _CONFIGURES.match(key)}
+        names = [self.variables.get("CXX", "c++"), *["nvcc"] * self.cuda]
+        path = self.variables.get("PATH")
+        return found | {name: shutil.which(name, path=path) or "" for name in names}
 
     def describe(self) -> str:
         nccl = f"{'system' if self.system_nccl else 'bundled'} NCCL"
@@ -119,6 +121,9 @@ def make_plan(options: Options, version: Version, user: Mapping[str, str]) -> Pl
         "USE_NCCL": "1",
     }
     chosen = {"USE_CUDA": "1"} if cuda else {"USE_CUDA": "0", "USE_NCCL": "0"}
+    if options.quick:
+        # In any other type of build, upstream appends -O2 to whatever flags it is given.
+        chosen["CMAKE_BUILD_TYPE"] = "Debug"
     if toolkit:
         chosen["PATH"] = toolkit.first_on(user.get("PATH", os.defpath))
     if options.architectures:

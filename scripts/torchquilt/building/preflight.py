@@ -10,9 +10,12 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from torchquilt import git
+from torchquilt.building.compiling import own_folder
 from torchquilt.building.plan import Plan
 from torchquilt.building.toolkit import Toolkit, Unusable
 from torchquilt.errors import command
+from torchquilt.files import Folder
 
 _TOOLKIT_HEADERS = ("cublas_v2.h", "cufft.h", "curand.h", "cusolverDn.h", "cusparse.h", "nvrtc.h")
 _FIRST_FOR_CUDA_13 = Version("2.9.0a0")
@@ -75,7 +78,8 @@ def _toolkit(plan: Plan, toolkit: Toolkit, version: Version) -> Iterator[str]:
 
 
 def _host_compiler(plan: Plan) -> str | None:
-    named = plan.variables.get("CUDAHOSTCXX") or plan.variables.get("CXX")
+    keys = ("CMAKE_CUDA_HOST_COMPILER", "CUDAHOSTCXX", "CXX")
+    named = next(filter(None, map(plan.variables.get, keys)), None)
     return shutil.which(named) if named else None
 
 
@@ -110,26 +114,34 @@ def _nccl_folders(plan: Plan, variable: str, *below: str) -> list[Path]:
     return [Path(named), *found] if (named := plan.variables.get(variable)) else found
 
 
-def submodule_problems(plan: Plan, root: Path) -> Iterator[str]:
+def submodule_problems(plan: Plan, root: Path, *, force: bool) -> Iterator[str]:
     # Upstream's build does not ask for submodules then, either.
     if plan.is_on("USE_SYSTEM_LIBS"):
         return
-    if empty := [path.relative_to(root).as_posix() for path in _empty_submodules(root)]:
-        update = command("git", "-C", root, "submodule", "update", "--init", "--recursive")
-        remedy = f"Run: {update}" if (root / ".git").exists() else "Use a recursive clone."
-        yield f"submodules: {', '.join(empty)} {'is' if len(empty) == 1 else 'are'} empty. {remedy}"
+    modules = Folder(root).read(".gitmodules") or b""
+    listed = re.findall(r"^\s*path\s*=\s*(.*\S)", modules.decode(), re.MULTILINE)
+    is_clone = (root / ".git").exists()
+    states = git.Repo(root, own=False).submodules() if is_clone and listed else []
+    update = command("git", "-C", root, "submodule", "update", "--init", "--recursive")
+    if empty := [
+        path
+        for path in dict.fromkeys([*listed, *(path for _, path in states)])
+        if all(entry.name == ".git" for entry in (root / path).glob("*"))
+    ]:
+        remedy = f"Run: {update}" if is_clone else "Use a recursive clone."
+        yield f"submodules: nothing is in {', '.join(empty)}. {remedy}"
     elif (root / "third_party/gloo.BUILD").exists() and not (root / "third_party/gloo").exists():
         yield "submodules: this tree comes without them. Use a clone, or set USE_SYSTEM_LIBS=1."
+    if not force and (moved := [path for state, path in states if state == "+"]):
+        yield f"submodules: {', '.join(moved)}: at another commit. Pass --force, or run: {update}"
 
 
-def _empty_submodules(root: Path) -> Iterator[Path]:
-    modules = root / ".gitmodules"
-    text = modules.read_text("utf-8") if modules.exists() else ""
-    for name in re.findall(r"^\s*path\s*=\s*(.*\S)", text, re.MULTILINE):
-        if any(path.name != ".git" for path in (root / name).glob("*")):
-            yield from _empty_submodules(root / name)
-        else:
-            yield root / name
+def earlier_build_problems(root: Path, *, force: bool) -> Iterator[str]:
+    if not force and (root / "build/CMakeCache.txt").exists() and not own_folder(root).exists():
+        yield (
+            "build/: it holds a build of your own, whose settings and torch/lib/ would be "
+            "replaced. Pass --force, or use another checkout."
+        )
 
 
 def disk_problems(root: Path, gigabytes: float) -> Iterator[str]:

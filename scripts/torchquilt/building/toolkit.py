@@ -55,7 +55,8 @@ def find_toolkit(variables: Mapping[str, str]) -> Toolkit | None:
         search = os.path.join(home, "bin")
     else:
         search = os.pathsep.join([variables.get("PATH", os.defpath), "/usr/local/cuda/bin"])
-    if not (nvcc := shutil.which("nvcc", path=search)):
+    named = variables.get("CMAKE_CUDA_COMPILER") or variables.get("CUDACXX")
+    if not (nvcc := shutil.which(named or "nvcc", path=search)):
         return None
     banner = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
     match = re.search(r"release (\d+\.\d+)", banner)

@@ -106,7 +106,9 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--disk", type=float, metavar="GB", help="the space that the build needs")
     sub.add_argument("--upstream", default=UPSTREAM, metavar="URL", help="where to clone from")
     sub.add_argument("--check", action="store_true", help="see whether it could start, and stop")
-    sub.add_argument("--force", action="store_true", help="go on although files were edited")
+    sub.add_argument(
+        "--force", action="store_true", help="go on despite edits, or a build of your own"
+    )
 
     sub = add("run", use.run, which)
     add_wheel(sub)

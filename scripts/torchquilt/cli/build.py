@@ -14,7 +14,7 @@ from packaging.version import Version
 from torchquilt.building import preflight
 from torchquilt.building.clone import clone
 from torchquilt.building.compiling import Compilation
-from torchquilt.building.label import label
+from torchquilt.building.label import absent, label
 from torchquilt.building.plan import Options, Plan, make_plan
 from torchquilt.building.smoke import try_out
 from torchquilt.cache import Cache, atomically
@@ -67,8 +67,17 @@ def _build_target(
     plan = _checked_plan(args, target.root, version, python)
     stack = series.stack(release)
     # With the series in place, work that is not yet committed is built as it stands.
-    if [*status.digests.items()] != [(patch.name, patch.digest) for patch in stack]:
-        target.apply(series, release, None, check=args.check, force=args.force)
+    recorded = [*status.digests.items()] == [(patch.name, patch.digest) for patch in stack]
+    pending = False
+    if not recorded or absent(target.root, stack):
+        changed = target.apply(series, release, None, check=args.check, force=args.force)
+        pending = changed and args.check
+    if not pending and (undone := absent(target.root, stack)):
+        raise QuiltError(
+            f"your changes in {target.root} undo {', '.join(undone)}",
+            advice="Drop those changes, or take the patch out of patches/series. "
+            "Then run the command again.",
+        )
     what = f"torch {version} with {len(stack)} patches for {plan.describe()}"
     if args.check:
         print(f"Would build {what}")
@@ -95,7 +104,8 @@ def _checked_plan(args: Namespace, root: Path, version: Version, python: Path) -
     plan = make_plan(options, version, os.environ)
     gigabytes = preflight.gigabytes_needed(plan) if args.disk is None else args.disk
     if problems := [
-        *preflight.submodule_problems(plan, root),
+        *preflight.submodule_problems(plan, root, force=args.force),
+        *preflight.earlier_build_problems(root, force=args.force),
         *preflight.machine_problems(plan, version, python),
         *preflight.disk_problems(root, gigabytes),
     ]:

@@ -4,6 +4,7 @@ import logging
 import os
 import subprocess
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -20,11 +21,12 @@ from torchquilt.suite.catalog import ENTRIES, File
 from torchquilt.suite.changed import excuses
 from torchquilt.suite.results import Record
 from torchquilt.suite.server import Server
-from torchquilt.suite.verdicts import Row, differ, judge
+from torchquilt.suite.verdicts import Row, judge, needs_rerun
 
 log = logging.getLogger(__name__)
 
 DEFAULT_TIMEOUT = 300
+_RERUNS = 2
 _COUNT_GPUS = "import torch; print(torch.cuda.device_count() * torch.cuda.is_available())"
 
 
@@ -74,6 +76,8 @@ class Comparison:
     ) -> None:
         self._cache, self._release = environments.cache, environments.release
         self._options = options
+        self.remembered: dict[str, int] = {}
+        """By file, how many results came from an earlier run."""
         self._excuses = excuses(series, self._release)
         for word in options.only:
             if not any(Options([word]).names_wanted(file) for file in tests.files):
@@ -143,20 +147,29 @@ class Comparison:
             if record.collected is None:
                 record.attempts.pop(file.path, None)
                 server.run(file, record, [])
+        tests = self._chosen(file, records)
+        self.remembered[file.path] = sum(
+            bool(record.attempts[test]) for record in records for test in tests if test != file.path
+        )
         for server, record in zip(servers, records, strict=True):
-            if left := [test for test in self._chosen(file, records) if not record.attempts[test]]:
+            if left := [test for test in tests if not record.attempts[test]]:
                 server.run(file, record, left)
 
     def _judge_file(self, file: File, servers: Sequence[Server]) -> list[Row]:
         with self._records(file) as records:
             stock, patched = (record.attempts for record in records)
             tests = self._chosen(file, records)
-            doubtful = [test for test in tests if differ(stock[test][0], patched[test][0])]
-            for server, record in zip(servers, records, strict=True):
-                if again := [test for test in doubtful if len(record.attempts[test]) < 2]:
-                    log.info("Running again, %d of %s", len(again), file.path)
-                    server.run(file, record, again)
+            attempts = Counter(tests)
+            for _ in range(_RERUNS):
+                again = [t for t in tests if t != file.path and needs_rerun(stock[t], patched[t])]
+                if again:
+                    log.info("Running %d of %s again", len(again), file.path)
+                    attempts.update(again)
+                    for server, record in zip(servers, records, strict=True):
+                        server.run(file, record, again)
         return [
-            judge(test, file.entry.area, stock[test], patched[test], self._excuses.get(test))
-            for test in tests
+            judge(
+                test, file.entry.area, stock[test][-n:], patched[test][-n:], self._excuses.get(test)
+            )
+            for test, n in attempts.items()
         ]

@@ -14,9 +14,10 @@ _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
 def as_text(rows: Sequence[Row], *, verbose: bool) -> str:
     """The tests that the series makes a difference to, or all; then the counts, in Markdown."""
     lines = []
-    for verdict in reversed(Verdict) if verbose else _NOTABLE:
-        for row in (row for row in rows if row.verdict is verdict):
-            lines.append(f"{verdict}: {row.test}")
+    for row in sorted(rows, key=lambda row: -list(Verdict).index(row.verdict)):
+        # A row without a test's name is a file that does not import, which hides all its tests.
+        if verbose or row.verdict in _NOTABLE or "::" not in row.test:
+            lines.append(f"{row.verdict}: {row.test}")
             lines += [f"    {row.reason}"] if row.reason else []
             lines += [f"    log: {row.log}"] if row.log else []
     table = [["Area", *Verdict]]

@@ -33,6 +33,7 @@ class Server:
         self._spawn = spawn
         self._scratch = tempfile.TemporaryDirectory(prefix="tq-", ignore_cleanup_errors=True)
         self._process: subprocess.Popen[str] | None = None
+        self._test_group: int | None = None
         self._stopped = False
 
     def run(self, file: File, record: Record, tests: Sequence[str]) -> None:
@@ -52,11 +53,19 @@ class Server:
         }
         imported = False
         for answer in self._ask(request):
+            self._test_group = answer.get("group")
             if "collected" in answer:
                 imported = True
                 record.set_collected(answer["collected"])
-            else:
+            elif "test" in answer:
                 record.add(answer["test"], self._result(answer, logs.pop(answer["test"])))
+        # This says nothing about those tests, so it must not be remembered as their result.
+        if logs.keys() & set(record.collected or ()):
+            raise QuiltError(
+                f"the process for {file.path} ended before its tests had run",
+                f"log: {import_log}",
+                advice="The results so far are kept. To go on, run the command again.",
+            )
         reason = "it is not in the file" if imported else _why_no_import(import_log)
         for test in [*logs, *([] if imported or tests else [file.path])]:
             record.add(test, Result(Outcome.BROKEN, reason, log=str(import_log)))
@@ -126,6 +135,9 @@ class Server:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
+        if self._test_group:  # Left over only if the process of its file was killed.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._test_group, signal.SIGKILL)
         self._scratch.cleanup()
 
 

@@ -33,7 +33,7 @@ class Tests:
     """A test/ folder as upstream wrote it, for torch `version`."""
 
     root: Path
-    version: str
+    version: Version
     digest: str
     files: Sequence[File]
 
@@ -60,7 +60,7 @@ def from_checkout(checkout: Path, ours: Collection[str]) -> Tests:
         )
     sources = {path.relative_to(checkout).as_posix(): path for path in root.rglob("*.py")}
     hashes = {name: file_sha256(path) for name, path in sources.items() if name not in ours}
-    version = Version(read_version(Folder(checkout), checkout)).base_version
+    version = Version(Version(read_version(Folder(checkout), checkout)).base_version)
     return Tests(root, version, short_digest(hashes), files)
 
 
@@ -81,7 +81,7 @@ def from_archive(cache: Cache, series: Series, release: Release) -> Tests:
             with atomically(root) as partial, atomically(root.with_suffix(".tar")) as archive:
                 _fetch(cache, owner.source, archive)
                 _extract_tests(archive, partial)
-    return Tests(root, owner.version.base_version, digest, files_in(root))
+    return Tests(root, owner.version, digest, files_in(root))
 
 
 def _fetch(cache: Cache, source: SourceArchive, destination: Path) -> None:
@@ -130,7 +130,7 @@ def prepare(cache: Cache, tests: Tests, release: Release, *, gpus: bool) -> Prep
             helpers.append("quilt_cpu.py")
         elif file.entry.area == "DTensor" and not gpus:
             text = adapt.ungated(text)
-        if tests.version != release.version.base_version:
+        if tests.version.release[:2] != release.version.release[:2]:
             text = adapt.for_another_release(text)
             helpers.append("quilt_borrowed.py")
         texts[file.path] = text

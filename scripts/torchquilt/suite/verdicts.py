@@ -36,20 +36,35 @@ def _failed(result: Result) -> bool:
     return result.outcome not in (Outcome.PASSED, Outcome.SKIPPED)
 
 
-def differ(stock: Result, patched: Result) -> bool:
+def _worse(stock: Result, patched: Result) -> bool:
     """A pass that becomes a skip is lost as well, and a skip that becomes a failure is ours."""
-    return _passed(stock) != _passed(patched) or (_failed(patched) and not _failed(stock))
+    return not _passed(patched) and (_passed(stock) or (_failed(patched) and not _failed(stock)))
+
+
+def _differ(stock: Result, patched: Result) -> bool:
+    return _worse(stock, patched) or _passed(stock) != _passed(patched)
+
+
+def needs_rerun(stock: Sequence[Result], patched: Sequence[Result]) -> bool:
+    """Each side has all its attempts, those of earlier runs included."""
+    # What would fail the command is never taken from memory.
+    if any(_worse(before, patched[-1]) for before in stock):
+        return True
+    # A stock failure with another reason may be the machine's, and hide a break.
+    unlike = _failed(patched[-1]) and stock[-1].reason != patched[-1].reason
+    return len(patched) == 1 and (unlike or _differ(stock[-1], patched[-1]))
 
 
 def judge(
     test: str, area: str, stock: Sequence[Result], patched: Sequence[Result], excuse: str | None
 ) -> Row:
-    """Each side has all its attempts. `excuse` is why we change what the test pins, if we do."""
-    pairs = [(before, after) for before in stock for after in patched]
-    shown = next((r for r in [*patched, *stock] if not _passed(r)), patched[0])
-    if all(differ(*pair) for pair in pairs):
-        verdict = Verdict.FIXED if all(map(_passed, patched)) else Verdict.BROKEN
-    elif any(differ(*pair) for pair in pairs):
+    """Each side has a result and its reruns. `excuse` is why we change what the test pins."""
+    shown = next((r for r in [*patched[::-1], *stock] if not _passed(r)), patched[0])
+    if any(all(_worse(before, after) for after in patched) for before in stock[1:]):
+        verdict = Verdict.BROKEN
+    elif all(map(_passed, patched)) and not any(map(_passed, stock)):
+        verdict = Verdict.FIXED
+    elif any(_differ(before, after) for before in stock for after in patched):
         verdict = Verdict.FLAKY
     elif _passed(patched[0]):
         verdict = Verdict.PASSING

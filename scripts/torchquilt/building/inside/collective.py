@@ -1,6 +1,7 @@
 """Run by a newly built torch: FOLDER TIMEOUT PART... checks each part, and all-reduces on it."""
 
 import multiprocessing
+import re
 import sys
 
 import torch
@@ -18,12 +19,20 @@ def all_reduce(backend: str, folder: str, rank: int, ranks: int) -> None:
         sys.exit(f"{backend}: an all-reduce gave {result}, not {expected}")
 
 
+def _has_code_for_this_gpu() -> bool:
+    major, minor = torch.cuda.get_device_capability()
+    built = re.findall(r"sm_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    return any(int(first) == major and int(second) <= minor for first, second in built)
+
+
 def try_backend(backend: str, folder: str, timeout: float) -> str:
     if not (dist.is_available() and getattr(dist, f"is_{backend}_available")()):
         sys.exit(f"{backend} was asked for, and is not in it")
     ranks = min(2, torch.cuda.device_count()) if backend == "nccl" else 2
     if not ranks:
         return "built in, but not run: this machine has no GPU"
+    if backend == "nccl" and not _has_code_for_this_gpu():
+        return "built in, but not run: the wheel is for other GPUs than this machine's"
     spawn = multiprocessing.get_context("spawn")
     processes = [
         spawn.Process(target=all_reduce, args=(backend, folder, rank, ranks))

@@ -28,7 +28,7 @@ def _on_cpu(state: Any, module: Any, ignored: Any, device_id: Any) -> Any:
 
 
 def _run_fsdp_rank(
-    cls: Any, rank: int, test: str, file_name: str, pipe: Any, fake_pg: bool = False, **_: object
+    cls: Any, /, rank: int, test: str, file_name: str, pipe: Any, fake_pg: bool = False, **_: object
 ) -> None:
     case = cls(test)
     case.rank, case.file_name = rank, file_name

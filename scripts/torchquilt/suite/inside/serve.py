@@ -13,6 +13,7 @@ import gc
 import importlib
 import json
 import os
+import shutil
 import signal
 import sys
 import tempfile
@@ -35,10 +36,9 @@ _PRELOADED = (
     "torch.testing._internal.common_distributed",
     "torch.testing._internal.common_device_type",
 )
+_STACKS = "TORCHQUILT_STACKS"
 _OPTIONS = ["-qs", "--noconftest", "--assert=plain", "--tb=short", "--rootdir=."]
 _OPTIONS += ["-c", os.devnull, "-p", "no:cacheprovider", "-p", "no:faulthandler"]
-
-Answer = Callable[[object], None]
 
 
 def _fork(work: Callable[[], object]) -> int:
@@ -51,6 +51,14 @@ def _fork(work: Callable[[], object]) -> int:
     finally:
         sys.stdout.flush()
         os._exit(0)
+
+
+def _await_timeout() -> None:
+    """A file for each process of a test, since they all write their stacks at once."""
+    if folder := os.environ.get(_STACKS):
+        with suppress(OSError):
+            stacks = os.open(f"{folder}/stacks-{os.getpid()}", os.O_WRONLY | os.O_CREAT)
+            faulthandler.register(signal.SIGUSR1, stacks)
 
 
 def _log_to(path: str) -> None:
@@ -85,7 +93,9 @@ class OneTest:
 class OneFile:
     """A pytest plugin that lists a file's tests, or runs the requested ones, each by itself."""
 
-    def __init__(self, request: dict[str, Any], answer: Answer, spawn: bool) -> None:
+    def __init__(
+        self, request: dict[str, Any], answer: Callable[[object], None], spawn: bool
+    ) -> None:
         self._request = request
         self._answer = answer
         self._spawn = spawn
@@ -103,18 +113,23 @@ class OneFile:
         return True
 
     def _run(self, item: pytest.Item, log: str) -> None:
-        with tempfile.TemporaryDirectory(prefix="tq-", ignore_cleanup_errors=True) as scratch:
-            report, start = Path(scratch, "report"), time.monotonic()
+        report, start = Path(tempfile.mkdtemp(prefix="tq-"), "report"), time.monotonic()
+        try:
             end = self._supervise(_fork(lambda: self._be_test(item, log, report)))
             outcome, text = json.loads(report.read_text()) if report.exists() else ("", end)
             seconds = round(time.monotonic() - start, 2)
+            with open(log, "a") as file:
+                file.writelines(path.read_text() for path in sorted(report.parent.glob("stacks-*")))
+        finally:
+            shutil.rmtree(report.parent, ignore_errors=True)
         self._answer({"test": item.nodeid, "outcome": outcome, "text": text, "seconds": seconds})
 
     def _be_test(self, item: pytest.Item, log: str, report: Path) -> None:
         os.setpgid(0, 0)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         _log_to(log)
-        os.environ["TMPDIR"] = tempfile.tempdir = str(report.parent)
+        os.environ["TMPDIR"] = tempfile.tempdir = os.environ[_STACKS] = str(report.parent)
+        _await_timeout()
         if self._spawn:
             os.execl(sys.executable, sys.executable, __file__, "--test", item.nodeid, report)
         item.config.pluginmanager.register(OneTest(report))
@@ -127,6 +142,7 @@ class OneFile:
         try:
             with suppress(OSError):  # The child does the same, and may be first.
                 os.setpgid(child, child)
+            self._answer({"group": child})
             while not (ended := os.waitpid(child, os.WNOHANG))[0]:
                 if time.monotonic() > deadline:
                     os.killpg(child, signal.SIGUSR1)
@@ -140,7 +156,7 @@ class OneFile:
                 os.waitpid(child, 0)
 
 
-def _be_file(request: dict[str, Any], answer: Answer, spawn: bool) -> None:
+def _be_file(request: dict[str, Any], answer: Callable[[object], None], spawn: bool) -> None:
     _log_to(request["log"])
     os.environ.update(request["variables"])
     signal.alarm(request["import_timeout"])
@@ -174,7 +190,8 @@ def serve(spawn: bool) -> None:
 
 
 faulthandler.enable()
-faulthandler.register(signal.SIGUSR1)
+_await_timeout()
+os.register_at_fork(after_in_child=_await_timeout)
 if __name__ == "__main__":
     # Upstream's harness reads the command line when it is imported.
     words, sys.argv[1:] = sys.argv[1:], []
