@@ -91,12 +91,13 @@ class Plan:
 
     def describe(self) -> str:
         nccl = f"{'system' if self.system_nccl else 'bundled'} NCCL"
+        jobs = self.variables["MAX_JOBS"]
         launcher = self.variables.get("CMAKE_CXX_COMPILER_LAUNCHER")
         parts = [
             f"CUDA {self.toolkit.version}" if self.toolkit else "the CPU",
             *(nccl if name == "nccl" else name for name in self.backends),
             "unoptimised" if self.options.quick else "optimised",
-            f"{self.variables['MAX_JOBS']} jobs",
+            f"{jobs} job{'s' * (jobs != '1')}",
             Path(launcher).name if launcher else "no compiler cache",
         ]
         return ", ".join(parts)

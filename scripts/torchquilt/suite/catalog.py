@@ -58,6 +58,11 @@ class File:
     path: str
     entry: Entry
 
+    @property
+    def moves_to_cpu(self) -> bool:
+        """Tests of a GPU's memory or streams take minutes on a CPU, and show nothing."""
+        return self.entry.written_for_gpus and not self.path.endswith(("_memory.py", "_overlap.py"))
+
     def keeps(self, test: str) -> bool:
         return bool(re.search(self.entry.keep, test))
 

@@ -125,7 +125,7 @@ def prepare(cache: Cache, tests: Tests, release: Release, *, gpus: bool) -> Prep
     texts, digests = {}, {}
     for file in tests.files:
         text, helpers = (tests.root / file.path).read_text("utf-8"), ["serve.py"]
-        if file.entry.written_for_gpus and not gpus:
+        if file.moves_to_cpu and not gpus:
             text = adapt.for_cpu(text)
             helpers.append("quilt_cpu.py")
         elif file.entry.area == "DTensor" and not gpus:
