@@ -71,7 +71,9 @@ class Server:
             record.add(test, Result(Outcome.BROKEN, reason, log=str(import_log)))
 
     def _result(self, answer: dict[str, Any], log: str) -> Result:
-        text, seconds = answer["text"], answer["seconds"]
+        # Without the environment's path, the same failure reads the same on both sides.
+        text = answer["text"].replace(f"{self._environment.site_packages}/", "")
+        seconds = answer["seconds"]
         if not answer["outcome"]:
             limit = self._timeout if seconds >= self._timeout else 0
             return Result(Outcome.UNFINISHED, text, seconds, log, limit)
