@@ -135,6 +135,11 @@ def test_only_a_broken_test_fails_the_command(upstream):
     assert upstream.run()["flaky"] == "flaky"
 
 
+def test_a_remembered_flake_is_not_a_fix(upstream):
+    upstream.has(passing=PASSING, flaky="assert mark('flaky') in (1, 4)")
+    assert upstream.run()["flaky"] == upstream.run()["flaky"] == "flaky"
+
+
 def test_a_flake_of_stock_does_not_excuse_a_break(upstream):
     upstream.has(passing=PASSING, broken="assert not PATCHED and mark('stock') != 2")
     assert upstream.run(status=1)["broken"] == "broken by us"

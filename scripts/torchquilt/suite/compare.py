@@ -159,17 +159,15 @@ class Comparison:
         with self._records(file) as records:
             stock, patched = (record.attempts for record in records)
             tests = self._chosen(file, records)
-            attempts = Counter(tests)
+            reruns: Counter[str] = Counter()
             for _ in range(_RERUNS):
                 again = [t for t in tests if t != file.path and needs_rerun(stock[t], patched[t])]
                 if again:
                     log.info("Running %d of %s again", len(again), file.path)
-                    attempts.update(again)
+                    reruns.update(again)
                     for server, record in zip(servers, records, strict=True):
                         server.run(file, record, again)
         return [
-            judge(
-                test, file.entry.area, stock[test][-n:], patched[test][-n:], self._excuses.get(test)
-            )
-            for test, n in attempts.items()
+            judge(t, file.entry.area, (stock[t], patched[t]), reruns[t], self._excuses.get(t))
+            for t in tests
         ]

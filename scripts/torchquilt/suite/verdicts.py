@@ -56,13 +56,17 @@ def needs_rerun(stock: Sequence[Result], patched: Sequence[Result]) -> bool:
 
 
 def judge(
-    test: str, area: str, stock: Sequence[Result], patched: Sequence[Result], excuse: str | None
+    test: str, area: str, attempts: Sequence[Sequence[Result]], reruns: int, excuse: str | None
 ) -> Row:
-    """Each side has a result and its reruns. `excuse` is why we change what the test pins."""
+    """`attempts` are all of stock's and all of the patched side's; the last `reruns` are new.
+
+    `excuse` is why we change what the test pins, if we do.
+    """
+    stock, patched = (side[-1 - reruns :] for side in attempts)
     shown = next((r for r in [*patched[::-1], *stock] if not _passed(r)), patched[0])
     if any(all(_worse(before, after) for after in patched) for before in stock[1:]):
         verdict = Verdict.BROKEN
-    elif all(map(_passed, patched)) and not any(map(_passed, stock)):
+    elif all(map(_passed, attempts[1])) and not any(map(_passed, attempts[0])):
         verdict = Verdict.FIXED
     elif any(_differ(before, after) for before in stock for after in patched):
         verdict = Verdict.FLAKY
