@@ -81,19 +81,24 @@ def fetch(cache: Cache, release: Release, name: str) -> Path:
                 advice="Set UV_DEFAULT_INDEX to an index that does, or pass --from FILE.",
             )
         with atomically(path) as partial:
-            download(cache, offer.url, name, partial)
-            if (actual := file_sha256(partial)) != release.wheels[name]:
-                raise QuiltError(
-                    f"the download of {name} does not have the recorded hash",
-                    f"recorded: {release.wheels[name]}",
-                    f"received: {actual}",
-                    advice="It was discarded. Run the command again; if that fails too, "
-                    "set UV_DEFAULT_INDEX to another index.",
-                )
+            hint = "; if that fails too, set UV_DEFAULT_INDEX to another index"
+            download(cache, offer.url, name, release.wheels[name], partial, hint)
     return path
 
 
-def download(cache: Cache, url: str, name: str, destination: Path) -> None:
+def download(cache: Cache, url: str, name: str, sha256: str, destination: Path, hint: str) -> None:
+    """`hint` ends the advice for a download with another hash than `sha256`."""
+    _transfer(cache, url, name, destination)
+    if (actual := file_sha256(destination)) != sha256:
+        raise QuiltError(
+            f"the download of {name} does not have the recorded hash",
+            f"recorded: {sha256}",
+            f"received: {actual}",
+            advice=f"It was discarded. Run the command again{hint}.",
+        )
+
+
+def _transfer(cache: Cache, url: str, name: str, destination: Path) -> None:
     with destination.open("wb") as file:
         try:
             with urllib.request.urlopen(url, timeout=180) as response:

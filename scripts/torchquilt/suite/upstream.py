@@ -85,15 +85,9 @@ def from_archive(cache: Cache, series: Series, release: Release) -> Tests:
 
 
 def _fetch(cache: Cache, source: SourceArchive, destination: Path) -> None:
-    name = Path(source.debian).name
-    download(cache, f"{_mirror().rstrip('/')}/{quote(source.debian)}", name, destination)
-    if (actual := file_sha256(destination)) != source.sha256:
-        raise QuiltError(
-            f"the download of {name} does not have the recorded hash",
-            f"recorded: {source.sha256}",
-            f"received: {actual}",
-            advice=f"It was discarded. Run the command again, or set {MIRROR} to another mirror.",
-        )
+    url = f"{_mirror().rstrip('/')}/{quote(source.debian)}"
+    hint = f", or set {MIRROR} to another mirror"
+    download(cache, url, Path(source.debian).name, source.sha256, destination, hint)
 
 
 def _mirror() -> str:
