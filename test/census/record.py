@@ -1,0 +1,64 @@
+"""The census's files: a log with every case, and a record with one character a case."""
+
+import contextlib
+import json
+import string
+import zlib
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+FOLDER = Path(__file__).parent / "recorded"
+# A right case is recorded as its number of collectives, and the last of these means that or more.
+COUNTS = string.digits + string.ascii_lowercase
+# From better to worse.
+MARKS = {"needs switch": "S", "refused": "R", "hung": "H", "wrong": "W"}
+
+
+def add_selection(parser):
+    parser.add_argument(
+        "--only", nargs="+", default=["*"], metavar="NAME", help="ops; * matches any text"
+    )
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="about one op in N")
+    parser.add_argument("--seed", type=int, default=0, help="the records are of seed 0")
+
+
+def selected(names, args):
+    return [
+        name
+        for name in names
+        if any(fnmatchcase(name, pattern) for pattern in args.only)
+        and zlib.crc32(name.encode()) % args.every == 0
+    ]
+
+
+def read_log(path):
+    """The cases of each op and number of mesh dimensions."""
+    found = {}
+    for line in path.read_text().splitlines() if path.exists() else []:
+        with contextlib.suppress(json.JSONDecodeError):
+            entry = json.loads(line)
+            found[entry["name"], entry["mesh"]] = entry["cases"]
+    return found
+
+
+def encode(cases):
+    return "".join(
+        MARKS.get(case["outcome"]) or COUNTS[min(case["collectives"], len(COUNTS) - 1)]
+        for case in cases
+    )
+
+
+def is_worse(mark, before):
+    order = COUNTS + "".join(MARKS.values())
+    return order.index(mark) > order.index(before)
+
+
+def read(side):
+    rows = (line.split() for line in (FOLDER / f"{side}.txt").read_text().splitlines())
+    return {(name, int(mesh)): marks for name, mesh, marks in filter(None, rows)}
+
+
+def write(side, marks):
+    FOLDER.mkdir(exist_ok=True)
+    lines = [f"{name} {mesh} {text}\n" for (name, mesh), text in sorted(marks.items()) if text]
+    (FOLDER / f"{side}.txt").write_text("".join(lines))

@@ -1,0 +1,85 @@
+"""Takes the census on the torch that runs it: `python -m census.take`, under `torchquilt run`."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+import torch
+
+from census import record
+from census.ranks import Lost, Ranks
+from census.subjects import all_subjects
+from census.worker import HAS_SWITCH
+
+
+def _judge(ranks, index, switch):
+    """The outcome, the number of collectives, and the reason."""
+    errors, counts, specs = zip(*ranks.call("run", index, switch), strict=True)
+    error = next(filter(None, errors), None)
+    if len(set(counts)) > 1 or any("Timed out" in (e or "") for e in errors):
+        raise Lost(f"the ranks issued {counts} collectives. {error}")
+    if all(errors):
+        return "refused", 0, error
+    if error:
+        return "hung", 0, f"only some ranks raised {error}"
+    if any(other != specs[0] for other in specs):
+        return "wrong", 0, f"the ranks disagree: {specs}"
+    if problem := next(filter(None, ranks.call("inspect")), None):
+        return "wrong", 0, problem
+    verdicts = ranks.call("compare")
+    kind, reason = next((verdict for verdict in verdicts if verdict[0]), (None, ""))
+    if kind == "error":
+        if any(other != kind or "Timed out" in text for other, text in verdicts):
+            raise Lost(f"full_tensor() raised {reason}")
+        return "refused", 0, f"full_tensor() raised {reason}"
+    return kind or "right", counts[0], reason
+
+
+def _outcomes(ranks, name, seed):
+    def judge(index, switch):
+        try:
+            return _judge(ranks, index, switch)
+        except Lost as lost:
+            ranks.stop()
+            ranks.call("load", name, seed)
+            return "hung", 0, str(lost)
+
+    for index, label in enumerate(ranks.call("load", name, seed)[0]):
+        outcome, collectives, reason = judge(index, False)
+        if outcome == "refused" and HAS_SWITCH:
+            second, _, why = judge(index, True)
+            if second == "right":
+                outcome = "needs switch"
+            elif second != "refused":
+                outcome, reason = second, f"with the switch on: {why}"
+        yield {"case": label, "outcome": outcome, "collectives": collectives, "reason": reason}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("log", type=Path, help="where results go; subjects in it are not run again")
+    record.add_selection(parser)
+    args = parser.parse_args()
+    subjects = all_subjects()
+    names = record.selected(subjects, args)
+    if not names:
+        sys.exit(f"No op is named {' or '.join(args.only)}. The names are in {record.FOLDER}.")
+    done = record.read_log(args.log)
+    args.log.parent.mkdir(parents=True, exist_ok=True)
+    print(f"torch {torch.__version__}: {len(names)} ops, results in {args.log}", flush=True)
+    for mesh_ndim in (1, 2):
+        ranks = Ranks(mesh_ndim, subjects)
+        for name in names:
+            if (name, mesh_ndim) in done:
+                continue
+            cases = list(_outcomes(ranks, name, args.seed))
+            with args.log.open("a") as log:
+                # The leading newline ends a line that an interrupt has cut short.
+                log.write("\n" + json.dumps({"name": name, "mesh": mesh_ndim, "cases": cases}))
+            print(f"{name} {mesh_ndim}-D {record.encode(cases)}", flush=True)
+        ranks.stop()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""What each rank does. The supervisor calls these methods on all ranks at once."""
+
+import logging
+import warnings
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+import torch.distributed.config
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor
+from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
+from torch.distributed.tensor.debug import _clear_sharding_prop_cache
+
+from census import cases, layouts
+from census.calls import leaves
+from census.exclusions import compares_values
+
+SWITCH = "dtensor_replicate_fallback"
+HAS_SWITCH = hasattr(dist.config, SWITCH)
+# A rank that waits this long in a collective is waiting for one that will never join it.
+PATIENCE = timedelta(seconds=6)
+TOLERANCE = {torch.float64: 1e-6, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+
+
+def _brief(error):
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"[:300]
+
+
+def _malformed(tensor):
+    """Why the next op would go wrong on `tensor`, whatever its full_tensor() is."""
+    if any(getattr(p, "dim", -1) >= tensor.ndim for p in tensor.placements):
+        return f"{tensor.placements} on {tensor.ndim} dimensions"
+    local, meta = tensor._local_tensor, tensor._spec.tensor_meta
+    if (meta.shape, meta.dtype) != (tensor.shape, local.dtype):
+        return f"its spec says {meta.dtype}{list(meta.shape)}"
+    shape, _ = compute_local_shape_and_global_offset(
+        tensor.shape, tensor.device_mesh, tensor.placements
+    )
+    if tuple(shape) != local.shape:
+        return f"local shape {list(local.shape)} for {list(tensor.shape)} as {tensor.placements}"
+    return None
+
+
+def _difference(got, want, values):
+    if got is None or want is None:
+        # A gradient of None stands for zeros.
+        rest = want if got is None else got
+        same = rest is None or (isinstance(rest, torch.Tensor) and not rest.any())
+        return None if same else "None on one side"
+    if not isinstance(want, (torch.Tensor, int, float, complex)):
+        return None if got == want else f"{got}, not {want}"
+    if type(got) is not type(want) and not isinstance(want, torch.Tensor):
+        return f"{type(got)}, not {type(want)}"
+    wide = {float: torch.float64, complex: torch.complex128}.get(type(want))
+    got, want = (torch.as_tensor(value, dtype=wide).detach() for value in (got, want))
+    if (got.shape, got.dtype) != (want.shape, want.dtype):
+        return f"{got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
+    if not values or not want.numel():
+        return None
+    if want.is_floating_point() or want.is_complex():
+        tolerance = TOLERANCE.get(want.dtype.to_real(), 1e-2)
+        wide = torch.complex128 if want.is_complex() else torch.float64
+        got, want = got.to(wide), want.to(wide)
+        scale = max(1.0, want.abs().nan_to_num(0, 0).median().item())
+        close = torch.isclose(got, want, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
+    else:
+        close = got == want
+    return None if close.all() else f"{got[~close][0].item()}, not {want[~close][0].item()}"
+
+
+class Worker:
+    def __init__(self, rank, mesh_ndim, store, subjects):
+        warnings.simplefilter("ignore")
+        logging.disable(logging.WARNING)
+        torch.set_num_threads(1)
+        size = 2**mesh_ndim
+        dist.init_process_group(
+            "gloo", store=dist.FileStore(store, size), rank=rank, world_size=size
+        )
+        self.mesh = DeviceMesh("cpu", torch.arange(size).view((2,) * mesh_ndim))
+        self.groups = list(dict.fromkeys([dist.group.WORLD, *self.mesh.get_all_groups()]))
+        for group in self.groups:
+            dist.distributed_c10d._set_pg_timeout(PATIENCE, group)
+        self.subjects = subjects
+
+    def load(self, name, seed):
+        """Start a subject with empty caches, so that its outcomes do not depend on the others."""
+        _clear_sharding_prop_cache()
+        self.values = compares_values(name)
+        self.cases = cases.sample(self.subjects[name], self.mesh.ndim, seed)
+        return [str(case) for case in self.cases]
+
+    def _collectives(self):
+        return sum(group._get_sequence_number_for_group() for group in self.groups)
+
+    def run(self, index, switch):
+        """The error, the number of collectives, and the placements of the results."""
+        case = self.cases[index]
+        if HAS_SWITCH:
+            setattr(dist.config, SWITCH, switch)
+        self.want = leaves(case.run_plain())
+        before = self._collectives()
+        try:
+            self.got = leaves(case.run(lambda t, p: layouts.distribute(t, self.mesh, p)))
+        except Exception as error:
+            return _brief(error), self._collectives() - before, None
+        specs = [(str(t.placements), t.shape) for t in self.got if isinstance(t, DTensor)]
+        return None, self._collectives() - before, specs
+
+    def inspect(self):
+        """What is wrong and can be seen without a collective."""
+        if len(self.got) != len(self.want):
+            return f"{len(self.got)} results and arguments, not {len(self.want)}"
+        for i, got in enumerate(self.got):
+            if isinstance(got, DTensor) and (problem := _malformed(got)):
+                return f"#{i}: {problem}"
+        return None
+
+    def compare(self):
+        try:
+            with torch.no_grad():
+                whole = [t.full_tensor() if isinstance(t, DTensor) else t for t in self.got]
+        except Exception as error:
+            return "error", _brief(error)
+        for i, (got, want) in enumerate(zip(whole, self.want, strict=True)):
+            if problem := _difference(got, want, self.values):
+                return "wrong", f"#{i}: {problem}"
+        return None, None
