@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/ready
 WHICH := $(if $(RELEASE),--release $(RELEASE))
 
-.PHONY: wheel tool test lint check verify verify-all suite docs bench lock clean
+.PHONY: wheel tool test lint check verify verify-all suite census docs bench lock clean
 
 wheel: $(READY)
 	$(BIN)/torchquilt wheel $(WHICH)
@@ -28,6 +28,9 @@ verify-all: $(READY)
 
 suite: $(READY)
 	$(BIN)/torchquilt suite $(WHICH) $(SUITE_FLAGS)
+
+census: $(READY)
+	PYTHONPATH=test $(BIN)/python -m census $(CENSUS_FLAGS)
 
 docs: $(READY)
 	$(BIN)/python ci/update_docs.py

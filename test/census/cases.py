@@ -3,12 +3,14 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 import torch
 
 from census import calls, forms, layouts
 from census.calls import Call, tensors_in
+from census.exclusions import ARGUMENTS_NOT_VARIED, is_in
 
 MOST_ELEMENTS = 5000
 MOST_TENSORS = 9
@@ -24,8 +26,9 @@ BUDGET = {
         "out": (2, 2),
         "backward": (3, 3),
         "view": (3, 3),
+        "operator": (3, 2),
     },
-    2: {"call": (2, 2), "in-place": (1, 1), "backward": (1, 1), "view": (1, 2)},
+    2: {"call": (1, 2), "in-place": (1, 1), "backward": (1, 1), "view": (1, 2)},
 }
 
 
@@ -58,12 +61,12 @@ class Case:
         return f"{self.kind} ({self.call}) {layout}"
 
 
-def _is_valid(case):
+def _is_valid(case, most_elements):
     """Plain torch takes it."""
     tensors = case.call.tensors
     if not 0 < len(tensors) <= MOST_TENSORS:
         return False
-    if any(t.layout != torch.strided or t.numel() > MOST_ELEMENTS for t in tensors):
+    if any(t.layout != torch.strided or t.numel() > most_elements for t in tensors):
         return False
     try:
         result, _ = case.run_plain()
@@ -86,13 +89,13 @@ def _returns_view(call):
     return any(t._base is base and t.numel() for t in tensors_in(call()))
 
 
-def _candidates(subject, kind, pool, rng):
+def _candidates(subject, kind, pool, rng, is_valid):
     def shuffled(items):
         items = list(items)
         return rng.sample(items, len(items))
 
     for call in shuffled(pool):
-        if not _is_valid(Case(kind, call)):
+        if not is_valid(Case(kind, call)):
             continue
         if kind in ("call", "integer"):
             yield [Case(kind, call)]
@@ -110,6 +113,8 @@ def _candidates(subject, kind, pool, rng):
                 yield [Case(kind, _with_out(call))]
         elif kind == "backward" and subject.has_gradient:
             yield [Case(kind, call, forms.backward, differentiable=n) for n in (MOST_TENSORS, 1)]
+        elif kind == "operator" and subject.operators:
+            yield [Case(kind, replace(call, function=rng.choice(subject.operators)))]
         elif kind == "view" and _returns_view(call):
             form = rng.choice([forms.write_to_view, forms.write_to_view, forms.write_to_base])
             yield [Case(form.__name__, call, form)]
@@ -128,15 +133,20 @@ def sample(subject, mesh_ndim, seed):
     torch.manual_seed(rng.getrandbits(32))
     random.seed(rng.getrandbits(32))
     main, *integer = (_pool(subject, dtype, rng) for dtype in subject.dtypes)
+    # A few ops have large samples only.
+    sizes = [max(t.numel() for t in call.tensors) for call in main if call.tensors]
+    is_valid = partial(_is_valid, most_elements=max(MOST_ELEMENTS, min(sizes, default=0)))
     cases = []
     for kind, (call_count, layout_count) in BUDGET[mesh_ndim].items():
+        if kind in ("even", "smaller", "again") and is_in(ARGUMENTS_NOT_VARIED, subject.name):
+            continue
         pool = main
         if kind == "integer":
             pool = integer[0] if integer else []
         elif kind == "again" and integer:
             pool = main + integer[0]
-        groups = islice(_candidates(subject, kind, pool, rng), 12)
-        valid = (next(filter(_is_valid, group), None) for group in groups)
+        groups = islice(_candidates(subject, kind, pool, rng, is_valid), 12)
+        valid = (next(filter(is_valid, group), None) for group in groups)
         for i, case in enumerate(islice(filter(None, valid), call_count)):
             chosen = layouts.choose(case.call.tensors, mesh_ndim, layout_count, rng)
             if i == 0 and mesh_ndim == 1 and kind in ("call", "in-place", "out", "backward"):

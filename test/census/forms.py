@@ -34,7 +34,7 @@ def backward(case, place):
     outputs = [t for t in tensors_in(placed()) if t.requires_grad]
     cotangents = [_like(output, seed) for seed, output in enumerate(outputs)]
     grads = torch.autograd.grad(outputs, inputs, cotangents, allow_unused=True)
-    return list(grads)
+    return [*grads, *outputs]
 
 
 def write_to_view(case, place):

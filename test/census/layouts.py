@@ -5,7 +5,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 
 def _options(tensor):
-    if tensor.is_floating_point():
+    if tensor.is_floating_point() and tensor.itemsize > 1:
         reductions = ["sum", "avg", "max"]
     else:
         reductions = {torch.int64: ["sum", "max"]}.get(tensor.dtype, [])
@@ -65,7 +65,7 @@ def _summand(tensor, reduction, rank, generator):
     first = torch.rand(tensor.shape, generator=generator) < 0.5
     mine = first if rank == 0 else ~first
     if reduction == "max":
-        return torch.where(mine, tensor, tensor - 2)
+        return torch.where(mine, tensor, torch.minimum(tensor - 2, tensor))
     if tensor.is_floating_point():
         safe = (tensor * 16).isfinite()
         scale = 2 if reduction == "avg" else 1

@@ -1,5 +1,6 @@
 """Forked gloo ranks that serve calls, and are started again after a hang or a crash."""
 
+import gc
 import multiprocessing
 import os
 import tempfile
@@ -33,6 +34,8 @@ class Ranks:
         self.processes, self.pipes = [], []
 
     def _start(self):
+        # Keeps the ranks' garbage collector from walking, and so copying, all of torch.
+        gc.freeze()
         fork = multiprocessing.get_context("fork")
         self.folder = tempfile.TemporaryDirectory()
         for rank in range(2**self.mesh_ndim):
@@ -69,5 +72,5 @@ class Ranks:
                     raise Lost(f"a rank did not answer within {TIMEOUT} s")
                 answers.update((pipe, pipe.recv()) for pipe in ready)
         except (EOFError, OSError) as error:
-            raise Lost("a rank died") from error
+            raise Lost("a rank crashed, or used up its CPU time") from error
         return [answers[pipe] for pipe in self.pipes]

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 FOLDER = Path(__file__).parent / "recorded"
+SIDES = ("stock", "patched")
 # A right case is recorded as its number of collectives, and the last of these means that or more.
 COUNTS = string.digits + string.ascii_lowercase
 # From better to worse.
@@ -46,6 +47,14 @@ def encode(cases):
         MARKS.get(case["outcome"]) or COUNTS[min(case["collectives"], len(COUNTS) - 1)]
         for case in cases
     )
+
+
+def outcome(mark):
+    return next((name for name, known in MARKS.items() if known == mark), "right")
+
+
+def name(mark):
+    return f"right with {COUNTS.index(mark)} collectives" if mark in COUNTS else outcome(mark)
 
 
 def is_worse(mark, before):

@@ -28,7 +28,8 @@ class Subject:
     in_place: Callable | None = None
     has_out: bool = False
     has_gradient: bool = False
-    is_optimizer: bool = False
+    # Such as operator.add and operator.iadd.
+    operators: tuple = ()
 
 
 def _dtypes(info):
@@ -45,15 +46,19 @@ def _dtypes(info):
     return tuple(dict.fromkeys([*main, *({torch.int64} & set(supported))]))
 
 
+def _samples(info, dtype, **options):
+    # sample_inputs() would inspect the stack for each sample, which takes longer than a case.
+    return islice(info.sample_inputs_func(info, "cpu", dtype, False, **options), MOST_SAMPLES)
+
+
 def _op_calls(info, dtype):
-    for sample in islice(info.sample_inputs("cpu", dtype, set_seed=False), MOST_SAMPLES):
+    for sample in _samples(info, dtype):
         kwargs = {k: 0.0 if k == "dropout_p" else v for k, v in sample.kwargs.items()}
         yield Call(info.op, (sample.input, *sample.args), kwargs)
 
 
 def _foreach_calls(info, dtype):
-    samples = info.sample_inputs("cpu", dtype, set_seed=False, num_input_tensors=[2, 3])
-    for sample in islice(samples, MOST_SAMPLES):
+    for sample in _samples(info, dtype, num_input_tensors=[2, 3]):
         kwargs = {k: v for k, v in sample.kwargs.items() if k != "disable_fastpath"}
         yield Call(info.method_variant, (sample.input, *sample.args), kwargs)
 
@@ -66,6 +71,7 @@ def _from_info(info, calls):
         info.inplace_variant,
         info.supports_out,
         info.supports_autograd,
+        tuple(filter(None, [info.operator_variant, info.inplace_operator_variant])),
     )
 
 
@@ -89,6 +95,9 @@ def _optimizer_calls(info, implementation, dtype):
     make = partial(make_tensor, dtype=dtype, device="cpu")
     for sample in info.optim_inputs_func(device="cpu"):
         options = {**sample.kwargs, **implementation}
+        if info.optim_cls is torch.optim.LBFGS:
+            # At the optimum, or far from it with maximize, rounding decides the steps.
+            options["max_iter"] = 2
         params, grads = ([make(4, 3), make(5, 2)] for _ in range(2))
         # The options are bound, since a tensor among them stays a plain tensor.
         yield Call(partial(_train, info.optim_cls, options), (params, grads))
@@ -100,7 +109,7 @@ def _optimizers():
         forms["forloop"] = {"foreach": False} if "foreach" in forms else {}
         for form, options in forms.items():
             name = f"optim.{info.optim_cls.__name__}.{form}"
-            yield Subject(name, partial(_optimizer_calls, info, options), is_optimizer=True)
+            yield Subject(name, partial(_optimizer_calls, info, options))
 
 
 def _assignments(kind, dtype):

@@ -2,10 +2,12 @@
 
 import argparse
 import json
+import os
 import sys
 from pathlib import Path
 
 import torch
+import torch._dynamo  # Once, and not in each rank that is started.
 
 from census import record
 from census.ranks import Lost, Ranks
@@ -45,7 +47,13 @@ def _outcomes(ranks, name, seed):
             ranks.call("load", name, seed)
             return "hung", 0, str(lost)
 
-    for index, label in enumerate(ranks.call("load", name, seed)[0]):
+    try:
+        labels = ranks.call("load", name, seed)[0]
+    except Lost as lost:
+        ranks.stop()
+        yield {"case": "plain tensors", "outcome": "hung", "collectives": 0, "reason": str(lost)}
+        return
+    for index, label in enumerate(labels):
         outcome, collectives, reason = judge(index, False)
         if outcome == "refused" and HAS_SWITCH:
             second, _, why = judge(index, True)
@@ -61,6 +69,9 @@ def main():
     parser.add_argument("log", type=Path, help="where results go; subjects in it are not run again")
     record.add_selection(parser)
     args = parser.parse_args()
+    if os.environ.get("PYTHONHASHSEED") != "0":
+        # Stock torch breaks ties between strategies by the hashes of strings.
+        os.execve(sys.executable, sys.orig_argv, {**os.environ, "PYTHONHASHSEED": "0"})
     subjects = all_subjects()
     names = record.selected(subjects, args)
     if not names:

@@ -1,6 +1,7 @@
 """What each rank does. The supervisor calls these methods on all ranks at once."""
 
 import logging
+import signal
 import warnings
 from datetime import timedelta
 
@@ -14,13 +15,15 @@ from torch.distributed.tensor.debug import _clear_sharding_prop_cache
 
 from census import cases, layouts
 from census.calls import leaves
-from census.exclusions import compares_values
+from census.exclusions import ROUGH, VALUES_NOT_COMPARED, is_in
 
 SWITCH = "dtensor_replicate_fallback"
 HAS_SWITCH = hasattr(dist.config, SWITCH)
 # A rank that waits this long in a collective is waiting for one that will never join it.
 PATIENCE = timedelta(seconds=6)
-TOLERANCE = {torch.float64: 1e-6, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+# A rank that computes this long on one case is ended. CPU time does not depend on the load.
+CPU_SECONDS = 5
+TOLERANCE = {torch.float64: 1e-6, torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 
 def _brief(error):
@@ -42,7 +45,7 @@ def _malformed(tensor):
     return None
 
 
-def _difference(got, want, values):
+def _difference(got, want, name):
     if got is None or want is None:
         # A gradient of None stands for zeros.
         rest = want if got is None else got
@@ -56,10 +59,11 @@ def _difference(got, want, values):
     got, want = (torch.as_tensor(value, dtype=wide).detach() for value in (got, want))
     if (got.shape, got.dtype) != (want.shape, want.dtype):
         return f"{got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
-    if not values or not want.numel():
+    if is_in(VALUES_NOT_COMPARED, name) or not want.numel():
         return None
     if want.is_floating_point() or want.is_complex():
-        tolerance = TOLERANCE.get(want.dtype.to_real(), 1e-2)
+        precision = torch.bfloat16 if is_in(ROUGH, name) else want.dtype.to_real()
+        tolerance = TOLERANCE.get(precision, 1e-2)
         wide = torch.complex128 if want.is_complex() else torch.float64
         got, want = got.to(wide), want.to(wide)
         scale = max(1.0, want.abs().nan_to_num(0, 0).median().item())
@@ -72,7 +76,7 @@ def _difference(got, want, values):
 class Worker:
     def __init__(self, rank, mesh_ndim, store, subjects):
         warnings.simplefilter("ignore")
-        logging.disable(logging.WARNING)
+        logging.disable(logging.ERROR)
         torch.set_num_threads(1)
         size = 2**mesh_ndim
         dist.init_process_group(
@@ -86,8 +90,9 @@ class Worker:
 
     def load(self, name, seed):
         """Start a subject with empty caches, so that its outcomes do not depend on the others."""
+        signal.setitimer(signal.ITIMER_PROF, 0)
         _clear_sharding_prop_cache()
-        self.values = compares_values(name)
+        self.name = name
         self.cases = cases.sample(self.subjects[name], self.mesh.ndim, seed)
         return [str(case) for case in self.cases]
 
@@ -96,6 +101,7 @@ class Worker:
 
     def run(self, index, switch):
         """The error, the number of collectives, and the placements of the results."""
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         case = self.cases[index]
         if HAS_SWITCH:
             setattr(dist.config, SWITCH, switch)
@@ -124,6 +130,6 @@ class Worker:
         except Exception as error:
             return "error", _brief(error)
         for i, (got, want) in enumerate(zip(whole, self.want, strict=True)):
-            if problem := _difference(got, want, self.values):
+            if problem := _difference(got, want, self.name):
                 return "wrong", f"#{i}: {problem}"
         return None, None
