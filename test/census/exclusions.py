@@ -8,7 +8,7 @@ VALUES_NOT_COMPARED = {
     "random: a shard draws other numbers than the whole tensor": """
         bernoulli cauchy exponential geometric log_normal multinomial normal normal.* uniform
         rand_like randn_like randint_like nn.functional.*dropout* nn.functional.rrelu
-        nn.functional.fractional_max_pool* svd_lowrank pca_lowrank
+        svd_lowrank pca_lowrank
     """,
     "uninitialised memory": "empty_like new_empty new_empty_strided",
 }
@@ -23,7 +23,7 @@ ARGUMENTS_NOT_VARIED = {
         *native_batch_norm* _batch_norm_with_update native_group_norm *lu_solve linalg.ldl_solve
         lu_unpack _segment_reduce.* _unsafe_masked_index* as_strided* torch.ops.aten.*
         _softmax_backward_data _upsample_* nn.functional.max_unpool* nn.functional.ctc_loss
-        nn.functional.scaled_dot_product_attention
+        nn.functional.scaled_dot_product_attention nn.functional.fractional_max_pool*
     """,
 }
 

@@ -54,6 +54,10 @@ def _samples(info, dtype, **options):
 def _op_calls(info, dtype):
     for sample in _samples(info, dtype):
         kwargs = {k: 0.0 if k == "dropout_p" else v for k, v in sample.kwargs.items()}
+        if "fractional_max_pool" in info.name:
+            # The op would draw these itself, and its values could not be compared.
+            shape = *sample.input.shape[:2], sample.input.ndim - 2
+            kwargs["_random_samples"] = torch.rand(shape, dtype=dtype)
         yield Call(info.op, (sample.input, *sample.args), kwargs)
 
 

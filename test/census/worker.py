@@ -45,6 +45,15 @@ def _malformed(tensor):
     return None
 
 
+def _whole(tensor):
+    if tensor.dtype is not torch.int16:
+        return tensor.full_tensor()
+    # gloo has no int16.
+    local, layout = tensor.to_local().int(), {"shape": tensor.shape, "stride": tensor.stride()}
+    wide = DTensor.from_local(local, tensor.device_mesh, tensor.placements, **layout)
+    return wide.full_tensor().short()
+
+
 def _difference(got, want, name):
     if got is None or want is None:
         # A gradient of None stands for zeros.
@@ -126,7 +135,7 @@ class Worker:
     def compare(self):
         try:
             with torch.no_grad():
-                whole = [t.full_tensor() if isinstance(t, DTensor) else t for t in self.got]
+                whole = [_whole(t) if isinstance(t, DTensor) else t for t in self.got]
         except Exception as error:
             return "error", _brief(error)
         for i, (got, want) in enumerate(zip(whole, self.want, strict=True)):
