@@ -1,25 +1,34 @@
-"""Write the table of patches by release into docs/patches.md. With --check, only compare."""
+"""Write the generated tables into docs/. With --check, only compare."""
 
 import re
+import subprocess
 import sys
 from pathlib import Path
 
 from torchquilt.listing import as_table
 from torchquilt.series import Series, default_folder
 
-PAGE = Path(__file__).parents[1] / "docs" / "patches.md"
-TABLE = re.compile(r"^\| Patch \| \d.*\n(\|.*\n)*", re.MULTILINE)
+ROOT = Path(__file__).parents[1]
+
+
+def update(page: Path, heading: str, table: str) -> None:
+    """Replace the one table whose first line matches `heading`."""
+    pattern = re.compile(rf"^{heading}.*\n(\|.*\n)*", re.MULTILINE)
+    text, found = pattern.subn(table, page.read_text())
+    if found != 1:
+        sys.exit(f"{page} must have one table that starts like: {table.splitlines()[0]}")
+    if sys.argv[1:] != ["--check"]:
+        page.write_text(text)
+    elif text != page.read_text():
+        sys.exit(f"The table in {page} is out of date. Run: make docs")
 
 
 def main() -> None:
-    table = as_table(Series.load(default_folder())) + "\n"
-    page, found = TABLE.subn(table, PAGE.read_text())
-    if found != 1:
-        sys.exit(f"{PAGE} must have one table of patches by release")
-    if sys.argv[1:] != ["--check"]:
-        PAGE.write_text(page)
-    elif page != PAGE.read_text():
-        sys.exit(f"The table in {PAGE} is out of date. Run: make docs")
+    patches = as_table(Series.load(default_folder())) + "\n"
+    update(ROOT / "docs/patches.md", r"\| Patch \| \d", patches)
+    summary = [sys.executable, "-m", "census.summary"]
+    census = subprocess.check_output(summary, cwd=ROOT / "test", text=True)
+    update(ROOT / "docs/census.md", r"\| Outcome \| Stock", census)
 
 
 if __name__ == "__main__":

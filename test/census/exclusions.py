@@ -25,6 +25,7 @@ ARGUMENTS_NOT_VARIED = {
         _softmax_backward_data _upsample_* nn.functional.max_unpool* nn.functional.ctc_loss
         nn.functional.scaled_dot_product_attention nn.functional.fractional_max_pool*
     """,
+    "a tensor that grows gets uninitialised memory": "resize_ resize_as_",
 }
 
 

@@ -52,13 +52,15 @@ def _samples(info, dtype, **options):
 
 
 def _op_calls(info, dtype):
+    # OpInfo calls Tensor's own method, which x[index] on a subclass need not.
+    function = operator.getitem if info.name == "__getitem__" else info.op
     for sample in _samples(info, dtype):
         kwargs = {k: 0.0 if k == "dropout_p" else v for k, v in sample.kwargs.items()}
         if "fractional_max_pool" in info.name:
             # The op would draw these itself, and its values could not be compared.
             shape = *sample.input.shape[:2], sample.input.ndim - 2
             kwargs["_random_samples"] = torch.rand(shape, dtype=dtype)
-        yield Call(info.op, (sample.input, *sample.args), kwargs)
+        yield Call(function, (sample.input, *sample.args), kwargs)
 
 
 def _foreach_calls(info, dtype):
