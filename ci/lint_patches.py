@@ -1,4 +1,7 @@
-"""Run ruff, at upstream's line length, on the Python files that the patches add."""
+"""Run ruff, at upstream's line length, on the Python files that the patches add.
+
+Those of the default release are left to fit_patches.py, which asks for a newer Python's style.
+"""
 
 import subprocess
 import sys
@@ -10,10 +13,11 @@ from torchquilt.series import Series, default_folder
 
 def main() -> int:
     series = Series.load(default_folder())
+    current = {diff.changed_lines for patch in series.stack(series.default) for diff in patch.diffs}
     with tempfile.TemporaryDirectory() as scratch:
         for release in series.releases:
             for diff in (diff for patch in series.stack(release) for diff in patch.diffs):
-                if diff.creates and diff.path.endswith(".py"):
+                if diff.creates and diff.path.endswith(".py") and diff.changed_lines not in current:
                     path = Path(scratch, release.name, diff.path)
                     path.parent.mkdir(parents=True, exist_ok=True)
                     path.write_text("".join(f"{line[1:]}\n" for line in diff.changed_lines))
