@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from torchquilt import git
+from torchquilt import git, transaction
 from torchquilt.cache import Cache
 from torchquilt.errors import QuiltError, command
 from torchquilt.files import Changes
-from torchquilt.patch import Patch, parse_patch
+from torchquilt.patch import Patch, Review, parse_patch
 from torchquilt.releases import Release
 from torchquilt.series import SERIES, STOCK_HASHES, Role, Series, form_path
 from torchquilt.seriesfile import NAME, NO_RELEASE, Entry, range_for
@@ -65,6 +65,7 @@ def with_commits(tree: WorkTree, series: Series, reviewed: Collection[str] = ())
             continue
         if patch.name in series.entries:
             files |= _keep_other_releases(series, release, patch)
+            patch = replace(patch, review=_review(series.main(patch.name).review, patch.review))
         files[form_path(patch.name)] = patch.render()
         files[form_path(patch.name, release)] = None
     entries = _arrange(series, release, names)
@@ -84,6 +85,20 @@ def changed_files(old: Series, new: Series) -> Changes:
     return {
         path: new.files.get(path) for path in paths if old.files.get(path) != new.files.get(path)
     }
+
+
+def write_series(cache: Cache, old: Series, new: Series) -> Changes:
+    """Bring the folder from `old` to `new`, unless someone else has changed it meanwhile."""
+    changes = changed_files(old, new)
+    with cache.lock(old.folder):
+        transaction.recover(old.folder)
+        if Series.load(old.folder).files != old.files:
+            raise QuiltError(
+                "patches/ changed while this command ran",
+                advice="Nothing was changed. Run the command again.",
+            )
+        transaction.commit(old.folder, changes)
+    return changes
 
 
 def stock_hashes_file(cache: Cache, series: Series, afresh: Release) -> bytes:
@@ -153,9 +168,17 @@ def _as_port(
     inherits = [d.changed_lines for d in patch.tests] == [d.changed_lines for d in main.tests]
     # A port that nobody has looked at stays as old as it was.
     origin = old.origin if old and old.digest == patch.digest and not reviewed else None
-    return replace(
-        patch, diffs=patch.fix if inherits else patch.diffs, origin=origin or main.digest
-    )
+    diffs = patch.fix if inherits else patch.diffs
+    return replace(patch, diffs=diffs, origin=origin or main.digest, review=None)
+
+
+def _review(recorded: Review | None, committed: Review | None) -> Review | None:
+    """What `submit` has sealed is its own to change: the work tree may be older than that."""
+    if committed and committed.seal:
+        return recorded
+    if recorded and recorded.seal and (committed is None or committed.url == recorded.url):
+        return recorded
+    return committed
 
 
 def _keep_other_releases(series: Series, release: Release, patch: Patch) -> Changes:
@@ -168,7 +191,8 @@ def _keep_other_releases(series: Series, release: Release, patch: Patch) -> Chan
         for other in series.entries[name].patched(series.releases):
             form = series.port(name, other) or replace(main, diffs=main.fix, origin=main.digest)
             if other != release and form.origin == main.digest:
-                files[form_path(name, other)] = replace(form, origin=promoted.digest).render()
+                form = replace(form, origin=promoted.digest, review=None)
+                files[form_path(name, other)] = form.render()
     return files
 
 

@@ -2,14 +2,16 @@
 
 import os
 import re
+import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from torchquilt.errors import QuiltError, command
-from torchquilt.files import Draft, Folder
+from torchquilt.files import Changes, Draft, Folder
 
 # Inherited from a hook or an alias, these would point git at another repository.
 _FOREIGN = re.compile(
@@ -73,6 +75,17 @@ def apply_diff(draft: Draft, paths: Iterable[str], diff: str, *options: str) -> 
             draft.write(path, Folder(scratch).read(path))
 
 
+def merge_file(ours: bytes, base: bytes, theirs: bytes) -> bytes | None:
+    """A three-way merge of one file, or None if it conflicts."""
+    with tempfile.TemporaryDirectory(prefix="torchquilt-") as name:
+        for file, data in (("ours", ours), ("base", base), ("theirs", theirs)):
+            Path(name, file).write_bytes(data)
+        try:
+            return Repo(Path(name), own=True)._run("merge-file", "-p", "ours", "base", "theirs")
+        except GitError:
+            return None
+
+
 class Repo:
     def __init__(self, root: Path, *, own: bool) -> None:
         """In a repository that is our `own`, the user's configuration is shut out.
@@ -108,6 +121,12 @@ class Repo:
     def _paths(self, *args: str) -> list[str]:
         return self._text(args[0], "-z", *args[1:]).split("\0")[:-1]
 
+    def run_for_ghstack(self, args: Sequence[str], stdin: str, env: Mapping[str, str]) -> str:
+        if args[0] == "push":
+            # A pull request whose base was taken and whose head was refused shows a false diff.
+            args = ["push", "--atomic", *args[1:]]
+        return self._text(*args, stdin=encode(stdin), env={**_NO_PROMPT, **env}).rstrip()
+
     # Reading
 
     def resolve(self, revision: str = "HEAD") -> str:
@@ -120,10 +139,36 @@ class Repo:
     def git_path(self, name: str) -> Path:
         return self.root / self._text("rev-parse", "--git-path", name).removesuffix("\n")
 
-    def log(self, *arguments: str) -> list[Commit]:
+    def common_folder(self) -> Path:
+        """The .git that all of the repository's work trees share."""
+        return self.root / self._text("rev-parse", "--git-common-dir").removesuffix("\n")
+
+    def remotes(self) -> list[str]:
+        return self._text("remote").split()
+
+    def refs(self, *prefixes: str) -> dict[str, tuple[str, str]]:
+        """By full name, the commit and the tree of each ref at or below one of `prefixes`."""
+        text = self._text("for-each-ref", "--format=%(refname) %(objectname) %(tree)", *prefixes)
+        return {row[0]: (row[1], row[2]) for row in map(str.split, text.splitlines())}
+
+    def checked_out(self) -> dict[str, str]:
+        """By the full name of its branch, the folder of each work tree."""
+        text = self._text("worktree", "list", "--porcelain")
+        found = re.findall(r"^worktree (.*)\nHEAD .*\nbranch (.*)", text, re.MULTILINE)
+        return {branch: folder for folder, branch in found}
+
+    def merge_base(self, one: str, other: str) -> str | None:
+        """None if the two are unrelated, or one of them is not in the repository."""
+        try:
+            return self._text("merge-base", one, other).strip()
+        except GitError:
+            return None
+
+    def log(self, *arguments: str, paths: Sequence[str] = ()) -> list[Commit]:
         """Commits along first parents, the oldest first."""
         fields = "--format=%x00%H%n%T%n%P%n%an <%ae>%n%aD%n%B%x00"
-        text = self._text("rev-list", "--first-parent", "--reverse", fields, *arguments, "--")
+        options = ["--first-parent", "--reverse", fields]
+        text = self._text("rev-list", *options, *arguments, "--", *paths)
         rows = [record.split("\n", 5) for record in text.split("\0")[1::2]]
         return [Commit(r[0], r[1], tuple(r[2].split()), r[3], r[4], r[5].strip()) for r in rows]
 
@@ -131,6 +176,12 @@ class Repo:
         # Full object names, since abbreviations grow with the repository.
         options = ["-p", "--full-index", "--no-renames", *(["--binary"] if binary else [])]
         return self._text("diff-tree", *options, old, new)
+
+    def diffstat(self, old: str, new: str) -> str:
+        return self._text("diff-tree", "-r", "--no-renames", "--stat=96", old, new).rstrip()
+
+    def files_under(self, tree: str, folder: str) -> list[str]:
+        return self._paths("ls-tree", "-r", "--name-only", tree, "--", folder + "/")
 
     def paths_between(self, old: str, new: str) -> list[str]:
         return self._paths("diff-tree", "-r", "--name-only", "--no-renames", old, new)
@@ -140,6 +191,13 @@ class Repo:
         if not self._paths("ls-tree", commit, "--", path):
             return None
         return self._run("cat-file", "--filters", f"{commit}:{path}")
+
+    def blob(self, tree: str, path: str) -> bytes | None:
+        """A file of `tree` as git stores it."""
+        header, _, rest = self._run(
+            "cat-file", "--batch", stdin=encode(f"{tree}:{path}\n")
+        ).partition(b"\n")
+        return rest[:-1] if re.fullmatch(rb"\w+ blob \d+", header) else None
 
     def uncommitted(self, *, untracked: bool) -> list[str]:
         scope = f"--untracked-files={'normal' if untracked else 'no'}"
@@ -192,12 +250,35 @@ class Repo:
                 raise
             raise DoesNotApply("\n".join(lines)) from error
 
-    def tree_with(self, parent: str, diff: str) -> str:
+    @contextmanager
+    def _index_of(self, tree: str) -> Iterator[dict[str, str]]:
         with tempfile.TemporaryDirectory(prefix="torchquilt-") as scratch:
             index = {"GIT_INDEX_FILE": f"{scratch}/index"}
-            self._run("read-tree", parent, env=index)
+            self._run("read-tree", tree, env=index)
+            yield index
+
+    def tree_with(self, parent: str, diff: str) -> str:
+        with self._index_of(parent) as index:
             if diff:
                 self.apply(diff, "--cached", env=index)
+            return self._text("write-tree", env=index).strip()
+
+    def applies(self, tree: str, diff: str, *options: str) -> bool:
+        with self._index_of(tree) as index:
+            try:
+                self._run("apply", "--cached", "--check", *options, stdin=encode(diff), env=index)
+            except GitError:
+                return False
+        return True
+
+    def tree_with_files(self, parent: str, changes: Changes) -> str:
+        lines = []
+        for path, data in changes.items():
+            mode = self._text("ls-tree", parent, "--", path).partition(" ")[0] or "100644"
+            blob = self._text("hash-object", "-w", "--stdin", stdin=data or b"").strip()
+            lines.append(f"{0 if data is None else mode} {blob}\t{path}\0")
+        with self._index_of(parent) as index:
+            self._run("update-index", "-z", "--index-info", stdin=encode("".join(lines)), env=index)
             return self._text("write-tree", env=index).strip()
 
     def commit_tree(self, tree: str, parent: str, author: str, date: str, message: str) -> str:
@@ -238,6 +319,33 @@ class Repo:
         self._run("config", "remote.origin.url", url)
         self._run("fetch", "--quiet", "--depth=1", "origin", commit, env=_NO_PROMPT)
         self._run("checkout", "--quiet", "--force", "-B", branch, commit)
+
+    def fetch(self, remote: str, branches: str) -> None:
+        """Update the remote-tracking refs of a branch, or of a pattern of them, and no others."""
+        options = ["--quiet", "--prune", "--no-tags", "--no-recurse-submodules", "--refmap="]
+        refspec = f"+refs/heads/{branches}:refs/remotes/{remote}/{branches}"
+        self._run("fetch", *options, "--no-write-fetch-head", remote, refspec, env=_NO_PROMPT)
+
+    def push(self, remote: str, commits: Mapping[str, str]) -> None:
+        """Set each of the remote's branches to its commit, all or none, and never by force."""
+        refspecs = [f"{commit}:refs/heads/{branch}" for branch, commit in commits.items()]
+        self._run("push", "--quiet", "--atomic", remote, *refspecs, env=_NO_PROMPT)
+
+    def set_branch(self, branch: str, commit: str, expected: str | None) -> None:
+        """Leaves the index and the files alone. Fails if the branch is not at `expected`."""
+        options = ["--create-reflog", "-m", "torchquilt"]
+        self._run("update-ref", *options, f"refs/heads/{branch}", commit, expected or "")
+
+    @contextmanager
+    def second_head(self, folder: Path, commit: str) -> Iterator["Repo"]:
+        """A linked work tree without files, for a program that insists on moving HEAD."""
+        shutil.rmtree(folder, ignore_errors=True)  # What a kill has left.
+        options = ["--quiet", "--force", "--force", "--detach", "--no-checkout"]
+        self._run("worktree", "add", *options, str(folder), commit)
+        try:
+            yield Repo(folder, own=False)
+        finally:
+            self._run("worktree", "remove", "--force", str(folder))
 
     def update_submodules(self) -> None:
         options = ["--init", "--recursive", "--force", "--depth=1", "--jobs=4"]

@@ -38,13 +38,18 @@ def from_checkout(cache: Cache, series: Series, path: Path) -> Release:
             advice="Name a version of torch or a clone of PyTorch: torchquilt port RELEASE",
         )
     checkout = Checkout(path)
-    version = Version(Version(checkout.version).public)
     for release in series.releases:
         if release.wheels and release.commit == checkout.base:
             return release
-        if release.wheels and release.version == version:
-            # The release with other commits on it.
-            version = Version(f"{version}.post0")
-    release = Release(str(version), checkout.base, nearest(series.releases, version).requires, {})
+    release = from_commit(series, checkout.version, checkout.base)
     take_snapshot(cache, release, path)
     return release
+
+
+def from_commit(series: Series, called: str, commit: str) -> Release:
+    """A base without wheels, for a commit whose version.txt says `called`."""
+    version = Version(Version(called).public)
+    if any(release.wheels and release.version == version for release in series.releases):
+        # The release with other commits on it.
+        version = Version(f"{version}.post0")
+    return Release(str(version), commit, nearest(series.releases, version).requires, {})

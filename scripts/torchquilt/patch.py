@@ -1,7 +1,7 @@
 """One patch file: a mail that `git am` accepts, with two headers of our own."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.header import decode_header, make_header
 from email.utils import parsedate
 
@@ -10,6 +10,29 @@ from torchquilt.diffs import START, FileDiff, change_digest, parse_diffs
 UPSTREAM_STATUSES = ("pending", "submitted", "backport")
 _STATUS = re.compile(r"^Upstream-Status:[ \t]*(\S*)", re.MULTILINE)
 _DIVIDER = re.compile(r"^---(\s|$)", re.MULTILINE)
+_REVIEW_KEYS = ("ghstack-source-id", "Pull-Request", "Torchquilt-Sent")
+_REVIEW = re.compile(rf"\n({'|'.join(_REVIEW_KEYS)}):[ \t]*(.*)")
+
+
+@dataclass(frozen=True)
+class Review:
+    """The trailers that tie a patch to its pull request."""
+
+    url: str
+    source_id: str | None = None
+    """ghstack's name for what was last pushed."""
+    seal: str | None = None
+    """Ours for the same: see submitting/copies.py."""
+
+
+def with_trailers(message: str, *lines: str) -> str:
+    gap = "\n" if re.search(r"\n[\w-]+: .*\Z", message) else "\n\n"
+    return message + gap + "\n".join(lines) if lines else message
+
+
+def with_status(message: str, status: str) -> str:
+    line = f"Upstream-Status: {status}"
+    return _STATUS.sub(line, message) if _STATUS.search(message) else with_trailers(message, line)
 
 
 @dataclass(frozen=True)
@@ -23,6 +46,8 @@ class Patch:
     """The release that the diffs were made against."""
     origin: str | None = None
     """For a port: the digest of the main form that it was made from."""
+    review: Review | None = None
+    """Kept out of `message`, so that sending a patch changes no digest."""
 
     @property
     def subject(self) -> str:
@@ -31,7 +56,17 @@ class Patch:
     @property
     def upstream_status(self) -> str | None:
         match = _STATUS.search(self.message)
-        return match[1] if match else None
+        status = match[1] if match else None
+        return "submitted" if self.review and status == "pending" else status
+
+    @property
+    def whole_message(self) -> str:
+        """With the trailers of its review, as the file has it."""
+        if not (review := self.review):
+            return self.message
+        values = zip(_REVIEW_KEYS, (review.source_id, review.url, review.seal), strict=True)
+        message = with_status(self.message, self.upstream_status or "submitted")
+        return with_trailers(message, *(f"{key}: {value}" for key, value in values if value))
 
     @property
     def tests(self) -> tuple[FileDiff, ...]:
@@ -56,7 +91,7 @@ class Patch:
         }
         head = [f"From {'0' * 40} Mon Sep 17 00:00:00 2001"]
         head += [f"{key}: {value}" for key, value in headers.items() if value]
-        body = self.message.partition("\n")[2].strip("\n")
+        body = self.whole_message.partition("\n")[2].strip("\n")
         diff = "".join(diff.text for diff in self.diffs)
         return "\n\n".join(filter(None, ["\n".join(head), body, diff])).encode()
 
@@ -90,4 +125,15 @@ def parse_patch(name: str, data: bytes) -> Patch:
         raise ValueError("it changes no file")
     if patch.upstream_status not in (None, *UPSTREAM_STATUSES):
         raise ValueError(f"Upstream-Status must be one of {', '.join(UPSTREAM_STATUSES)}")
-    return patch
+    return _review_apart(patch)
+
+
+def _review_apart(patch: Patch) -> Patch:
+    source_id, url, seal = map(dict(_REVIEW.findall(patch.message)).get, _REVIEW_KEYS)
+    # With a seal alone, the Pull-Request line was deleted, and the rest goes with it.
+    if not (url or seal):
+        return patch
+    message = _REVIEW.sub("", patch.message).strip()
+    if patch.upstream_status == "submitted":
+        message = with_status(message, "pending")
+    return replace(patch, message=message, review=Review(url, source_id, seal) if url else None)

@@ -1,6 +1,6 @@
 """Carry the series to a release: test each patch on stock, then apply or cherry-pick it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -12,8 +12,8 @@ from torchquilt.errors import QuiltError
 from torchquilt.export import with_commits
 from torchquilt.junit import NO_ANSWER, Outcome
 from torchquilt.patch import Patch
-from torchquilt.releases import Release
-from torchquilt.series import SERIES, Role, Series
+from torchquilt.releases import Release, with_base
+from torchquilt.series import RELEASES, SERIES, Role, Series
 from torchquilt.seriesfile import range_for
 from torchquilt.stack import read_trailer
 from torchquilt.testrun import Runner
@@ -99,6 +99,8 @@ class Port:
             raise self._stopped(blocked)
         series = with_commits(self._tree, self._series)
         fates = {step.name: step.fate for step in self._steps}
+        if not self._release.wheels:
+            series = self._with_left_out(series, fates)
         entries = []
         for entry in series.text.entries:
             guarded = {*entry.guarded(series.releases)}
@@ -112,6 +114,22 @@ class Port:
         if tuple(entries) == series.text.entries:
             return series
         return series.with_files({SERIES: replace(series.text, entries=tuple(entries)).render()})
+
+    def _with_left_out(self, series: Series, fates: Mapping[str, Fate]) -> Series:
+        """`submit` must tell a patch that was ruled out from one that is newer than the base."""
+        base = series.release(self._release.name)
+        judged = {*base.left_out, *self._tried, *self._tree.marks.skipped}
+        left_out = tuple(
+            name
+            for name in series.entries
+            if name in judged
+            and fates.get(name, Fate.APPLIES) is not Fate.APPLIES
+            and series.main(name).upstream_status != "backport"
+        )
+        if left_out == base.left_out:
+            return series
+        text = with_base(series.files[RELEASES], base.name, replace(base, left_out=left_out))
+        return series.with_files({RELEASES: text})
 
     def _done(self) -> list[str]:
         commits = self._repo.log(f"{self._tree.marks.base}..HEAD")

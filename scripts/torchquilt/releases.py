@@ -1,6 +1,7 @@
 """patches/releases.toml: the torch releases that the series knows."""
 
 import json
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -30,6 +31,10 @@ class Release:
     wheels: Mapping[str, str] = field(compare=False)
     """SHA-256 by file name. Empty for a base that was recorded from a checkout."""
     source: SourceArchive | None = field(default=None, compare=False)
+    branch: str | None = field(default=None, compare=False)
+    """For the base that `submit` keeps: the branch of upstream's that it follows."""
+    left_out: tuple[str, ...] = field(default=(), compare=False)
+    """For a base from a checkout: the patches that `port` has ruled out there."""
 
     @property
     def version(self) -> Version:
@@ -56,6 +61,8 @@ class Release:
             f'commit = "{self.commit}"',
             f"requires = {json.dumps(self.requires)}",
         ]
+        lines += [f'branch = "{self.branch}"'] if self.branch else []
+        lines += [f"left_out = {json.dumps(self.left_out)}"] if self.left_out else []
         if self.wheels:
             lines += ["", f"{table}.wheels]"]
             lines += [f'"{name}" = "{digest}"' for name, digest in sorted(self.wheels.items())]
@@ -74,6 +81,13 @@ def nearest(releases: Iterable[Release], version: Version) -> Release:
     return max((r for r in ordered if r.version <= version), default=ordered[0])
 
 
+def with_base(text: bytes, name: str, base: Release | None) -> bytes:
+    """releases.toml without the table of the wheelless base `name`, and with `base` at its end."""
+    table = rb'(?ms)^\[releases\."%s"\].*?(?=(^#[^\n]*\n)*^\[|\Z)' % re.escape(name).encode()
+    rest = re.sub(table, b"", text).rstrip() + b"\n"
+    return rest + b"\n" + base.render().encode() if base else rest
+
+
 def parse_releases(data: bytes) -> tuple[list[Release], Release]:
     """All releases, the oldest first, and the default one."""
     try:
@@ -87,6 +101,8 @@ def parse_releases(data: bytes) -> tuple[list[Release], Release]:
                 tuple(row["requires"]),
                 row.get("wheels", {}),
                 SourceArchive(**row["source"]) if "source" in row else None,
+                row.get("branch"),
+                tuple(row.get("left_out", ())),
             )
             for name, row in table["releases"].items()
         }

@@ -1,6 +1,7 @@
 """The contents of patches/, read and checked as a whole. Knows nothing of git."""
 
 import difflib
+import functools
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from enum import StrEnum
@@ -23,6 +24,10 @@ class Role(StrEnum):
     PATCHED = "patched"
     GUARD = "guard"
     NOT_APPLICABLE = "not applicable"
+
+
+# A command that changes a few files builds a new Series, and would parse all the others again.
+_parse_once = functools.cache(parse_patch)
 
 
 def default_folder() -> Path:
@@ -146,7 +151,6 @@ class Series:
 
     def stack(self, release: Release, only: Collection[str] | None = None) -> list[Patch]:
         """The patches for `release` in order: all, or those named and all that they need."""
-        wanted = set(self.entries if only is None else only)
         for name in only or ():
             if (role := self.role(name, release)) is not Role.PATCHED:
                 raise QuiltError(
@@ -154,14 +158,19 @@ class Series:
                     advice="Nothing was changed. For that release's patches, run: "
                     f"torchquilt list --release {release.name}",
                 )
-        for entry in reversed(self.entries.values()):
-            if entry.name in wanted:
-                wanted.update(entry.needs)
+        wanted = self.with_needs(self.entries if only is None else only)
         return [
             self.form(name, release)
             for name in self.entries
             if name in wanted and self.role(name, release) is Role.PATCHED
         ]
+
+    def with_needs(self, names: Iterable[str]) -> set[str]:
+        wanted = set(names)
+        for entry in reversed(self.entries.values()):
+            if entry.name in wanted:
+                wanted.update(entry.needs)
+        return wanted
 
     def stock_hashes(self, release: Release) -> dict[str, str]:
         """SHA-256 of the stock files that the series edits: a source tree has no RECORD."""
@@ -185,7 +194,7 @@ class Series:
 
     def _parse(self, name: str, path: str) -> Patch:
         try:
-            patch = parse_patch(name, self.files[path])
+            patch = _parse_once(name, self.files[path])
             if patch.base not in (None, *(release.name for release in self.releases)):
                 raise ValueError(f"its Torchquilt-Base, {patch.base}, is not in {RELEASES}")
             return replace(patch, base=patch.base or path.rpartition("/")[0] or None)

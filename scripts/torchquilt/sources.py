@@ -26,6 +26,12 @@ def take_snapshot(cache: Cache, release: Release, checkout: Path) -> None:
         git.Repo(checkout, own=False).archive(release.commit, ["*.py"], partial)
 
 
+def drop_snapshot(cache: Cache, release: Release) -> None:
+    path = _snapshot(cache, release)
+    with cache.lock(path):
+        path.unlink(missing_ok=True)
+
+
 def has_sources(cache: Cache, release: Release) -> bool:
     return bool(release.wheels) or _snapshot(cache, release).exists()
 

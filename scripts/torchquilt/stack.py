@@ -10,7 +10,7 @@ from torchquilt import git
 from torchquilt.diffs import FileDiff
 from torchquilt.errors import QuiltError, command
 from torchquilt.files import Draft
-from torchquilt.patch import Patch
+from torchquilt.patch import Patch, with_trailers
 from torchquilt.releases import Release
 
 TRAILER = "Torchquilt-Patch"
@@ -67,9 +67,7 @@ def apply_to_draft(draft: Draft, stack: Sequence[Patch], release: Release, where
 
 def commit_patch(repo: git.Repo, tree: str, parent: str, patch: Patch, seal: str = "") -> str:
     """Commit `tree` as `patch`, with a trailer that holds its name and, if given, a seal."""
-    ends_in_trailer = re.search(r"\n[\w-]+: .*\Z", patch.message)
-    gap = "\n" if ends_in_trailer else "\n\n"
-    message = f"{patch.message}{gap}{TRAILER}: {patch.name} {seal}".rstrip()
+    message = with_trailers(patch.message, f"{TRAILER}: {patch.name} {seal}".rstrip())
     return repo.commit_tree(tree, parent, patch.author, patch.date, message)
 
 

@@ -35,7 +35,7 @@ class Marks:
 
 
 def form_digests(series: Series, release: Release) -> dict[str, str]:
-    return {patch.name: sha256(patch.render()) for patch in series.stack(release)}
+    return {p.name: sha256(replace(p, review=None).render()) for p in series.stack(release)}
 
 
 def work_folder(series: Series, release: Release) -> Path:
@@ -84,9 +84,8 @@ class WorkTree:
 
     def commit(self, parent: str, patch: Patch) -> str:
         """Raises DoesNotApply."""
-        return commit_patch(
-            self.repo, self.repo.tree_with(parent, joined(patch.diffs)), parent, patch
-        )
+        tree = self.repo.tree_with(parent, joined(patch.diffs))
+        return commit_patch(self.repo, tree, parent, replace(patch, message=patch.whole_message))
 
     def build(self, stack: list[Patch], release: Release) -> str:
         """Make the commits of `stack` on a release's sources, and return the last."""

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from torchquilt.building.clone import UPSTREAM
-from torchquilt.cli import build, maintain, suite, use, values
+from torchquilt.cli import build, maintain, submit, suite, use, values
 from torchquilt.series import default_folder
 from torchquilt.suite import compare
 from torchquilt.testrun import DEFAULT_TIMEOUT
@@ -180,6 +180,27 @@ def parser() -> argparse.ArgumentParser:
     add_timeout(sub)
 
     add("check", maintain.check)
+
+    sub = add("submit", submit.submit)
+    sub.add_argument("checkout", type=Path, metavar="CHECKOUT", help="a git clone of PyTorch")
+    sub.add_argument("--only", nargs="+", metavar="NAME", help="these patches and their needs")
+    action = sub.add_mutually_exclusive_group()
+    action.add_argument("--send", action="store_true", help="open and update the pull requests")
+    action.add_argument(
+        "--pull", action="store_true", help="bring review's changes into patches/; send nothing"
+    )
+    action.add_argument(
+        "--branches", action="store_true", help="a plain branch per independent patch, for a fork"
+    )
+    sub.add_argument(
+        "--force",
+        action="store_true",
+        help="overwrite a newer pull request; with --pull, overwrite our own changes with it",
+    )
+    sub.add_argument(
+        "--no-rebase", action="store_true", help="stay on the commit of main that is recorded"
+    )
+    sub.add_argument("--remote", metavar="NAME", help="upstream's (default: ghstack's, or origin)")
 
     sub = add("cache", use.show_cache, "with --free: only this release")
     sub.add_argument("--free", action="store_true", help="remove what the cache holds")

@@ -10,7 +10,7 @@ from packaging.version import VERSION_PATTERN, Version
 
 from torchquilt import check as checking
 from torchquilt import export as exporting
-from torchquilt import newrelease, transaction, worktree
+from torchquilt import newrelease, worktree
 from torchquilt import verify as verifying
 from torchquilt.cache import Cache
 from torchquilt.cli.use import LoadSeries, chosen_release, free_cache
@@ -107,15 +107,7 @@ def export(args: Namespace, cache: Cache, load: LoadSeries) -> int:
 
 
 def _save(cache: Cache, tree: WorkTree, old: Series, new: Series) -> None:
-    changes = exporting.changed_files(old, new)
-    with cache.lock(old.folder):
-        transaction.recover(old.folder)
-        if Series.load(old.folder).files != old.files:
-            raise QuiltError(
-                "patches/ changed while this command ran",
-                advice="Nothing was changed. Run the command again.",
-            )
-        transaction.commit(old.folder, changes)
+    changes = exporting.write_series(cache, old, new)
     tree.mark_exported(new)
     for path, data in changes.items():
         print(f"{'removed' if data is None else 'wrote'} patches/{path}")

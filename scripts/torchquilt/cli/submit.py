@@ -1,0 +1,132 @@
+"""The command that takes the series upstream."""
+
+import sys
+from argparse import Namespace
+from contextlib import nullcontext
+from textwrap import indent
+from typing import TYPE_CHECKING
+
+from torchquilt.cache import Cache
+from torchquilt.cli.use import LoadSeries
+from torchquilt.errors import QuiltError
+from torchquilt.submitting import wording
+from torchquilt.submitting.branches import STACK, Branches, plain
+from torchquilt.submitting.clone import MAIN, Clone
+from torchquilt.worktree import work_folder
+
+if TYPE_CHECKING:
+    from torchquilt.submitting.github import GitHub
+    from torchquilt.submitting.planning import Item, Plan
+    from torchquilt.submitting.sending import Sender
+
+_DONE = {"open": "opened", "update": "updated", "leave": "left"}
+
+
+def submit(args: Namespace, cache: Cache, load: LoadSeries) -> None:
+    """Preview the series as a stack of pull requests on upstream's main, or send it."""
+    # ghstack is slow to import, and no other command needs it.
+    from torchquilt.submitting.github import connect
+    from torchquilt.submitting.login import read_login
+    from torchquilt.submitting.planning import Options, Planner
+    from torchquilt.submitting.sending import Sender
+
+    series = load()
+    for name in args.only or ():
+        series.entry(name)
+    acting = args.send or args.pull or args.branches
+    if acting:
+        work_folder(series, series.default)
+    root = args.checkout.expanduser().resolve()
+    if not (root / ".git").exists():
+        raise QuiltError(
+            f"{root} is not a git checkout",
+            advice="Name the top folder of a clone of PyTorch: torchquilt submit CHECKOUT",
+        )
+    login = read_login(root, wanted=not args.branches)
+    logged_in = login.user and login.token
+    if args.send and not logged_in:
+        raise login.missing("--send opens pull requests")
+    clone = Clone(root, args.remote or login.remote)
+    options = Options(args.only, args.pull, args.branches, args.force, not args.no_rebase)
+    with cache.lock(clone.folder), connect(clone, login) if logged_in else nullcontext() as github:
+        series = load()  # Another submit may have held the lock.
+        branches = Branches(clone)
+        planner = Planner(cache, clone, branches, login, github, options)
+        plan = planner.plan(series)
+        if not acting:
+            _preview(args, clone, plan)
+            return
+        planner.require_movable(plan)
+        sender = Sender(cache, clone, branches, series, plan)
+        sender.record()
+        _print_notes(clone, plan)
+        try:
+            if args.branches:
+                _make_branches(clone, plan, sender)
+            else:
+                sender.write_stack()
+                _send(plan, sender, github if args.send else None)
+        finally:
+            if changes := sender.changes():
+                print(
+                    f"Files changed in patches/: {len(changes)}. Run make docs check, and commit."
+                )
+
+
+def _print_notes(clone: Clone, plan: "Plan") -> None:
+    print(f"On {clone.remote}/{MAIN} at {plan.base.commit[:12]} (torch {plan.base.name})")
+    for name, commit in plan.landed.items():
+        print(f"landed    {name}: as {commit[:12]}, and is a backport from now on")
+    for name, copy in plan.revised.items():
+        home = plan.series.home(name).name
+        reach = f", for {MAIN} only: {home} keeps its form" if name in plan.main_only else ""
+        print(f"revised   {name}: from {copy.where}{reach}")
+    for name, why in plan.left_out.items():
+        review = plan.series.main(name).review
+        if review and review.url not in why:
+            why += f" ({review.url})"
+        print(f"left out  {name}: {why}")
+
+
+def _line(verb: str, item: "Item", url: str | None) -> str:
+    return " ".join(filter(None, [f"{verb:9}", item.name, url, item.why and f"({item.why})"]))
+
+
+def _preview(args: Namespace, clone: Clone, plan: "Plan") -> None:
+    _print_notes(clone, plan)
+    for item in plan.items:
+        stat = clone.repo.diffstat(item.carried.parent, item.carried.tree)
+        print("\n" + _line(item.action, item, item.pull.url if item.pull else None))
+        print(indent(f"{item.title}\n\n{wording.body(item.carried.patch)}\n\n{stat}", "    "))
+    counts = [f"{sum(item.action == verb for item in plan.items)} to {verb}" for verb in _DONE]
+    flags = ["--only", *args.only] if args.only else []
+    flags += [flag for flag, on in (("--force", args.force), ("--no-rebase", args.no_rebase)) if on]
+    print(f"\n{', '.join(counts)}. This was a preview. Next: {clone.submit(*flags, '--send')}")
+
+
+def _send(plan: "Plan", sender: "Sender", github: "GitHub | None") -> None:
+    from torchquilt.submitting.github import RERUN
+
+    if github is None:
+        print(f"Nothing was sent. The stack is on the branch {STACK}.")
+        return
+    try:
+        sender.send(github)
+    except KeyboardInterrupt:
+        print(f"The stack may be sent only in part. To finish, {RERUN}", file=sys.stderr)
+        raise
+    for item in plan.items:
+        review = sender.series.main(item.name).review
+        print(_line(_DONE[item.action], item, review.url if review else None))
+    print(f"The stack is on the branch {STACK}." if plan.items else "There is nothing to submit.")
+
+
+def _make_branches(clone: Clone, plan: "Plan", sender: "Sender") -> None:
+    for item in plan.items:
+        body = sender.write_plain(item)
+        print(f"branch    {plain(item.name)}\n    title: {item.title}\n    body:  {body}")
+    if plan.items:
+        push = clone.git("push", "--force-with-lease", "YOUR_FORK", plain(plan.items[0].name))
+        print(f"Push each, and open its pull request: {push}")
+    else:
+        print("There is nothing to submit.")

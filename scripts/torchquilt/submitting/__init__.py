@@ -1,0 +1,1 @@
+"""`submit`: the series as pull requests on upstream's main, and review's changes back."""

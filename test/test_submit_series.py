@@ -1,0 +1,103 @@
+"""submit with a copy of the real series, on repositories made from torch's real sources."""
+
+from dataclasses import dataclass, replace
+
+import pytest
+
+from fake_upstream import Contributor, Upstream
+from support import ROOT, Project, git, write
+from torchquilt.cache import Cache, default_root
+from torchquilt.git import Repo
+from torchquilt.series import Series
+from torchquilt.sources import open_sources, python_files
+from torchquilt.stack import joined
+from torchquilt.testrun import runnable_tests
+
+pytestmark = pytest.mark.real_torch
+
+
+@dataclass
+class Scene:
+    upstream: Upstream
+    project: Project
+
+    def move_main_to(self, name):
+        """One commit that makes main the sources of a release, before it was given its number."""
+        release, shared = Series.load(self.project.patches).release(name), Cache(default_root())
+        bare = self.upstream.bare
+        with open_sources(shared, release) as sources:
+            files = [*python_files(sources), ("version.txt", f"{name}a0\n".encode())]
+        Repo(bare, own=True).import_files(name, name, files)
+        tip = git(bare, "commit-tree", f"{name}^{{tree}}", "-p", "main", "-m", f"Torch {name}")
+        git(bare, "update-ref", "refs/heads/main", tip.strip())
+        git(bare, "tag", "--delete", name)
+        # The test's own cache borrows the download, so that this main stays out of the usual one.
+        own = Cache(self.upstream.root / "cache").folder(name)
+        own.mkdir(parents=True)
+        for wheel in shared.folder(name).glob("*.whl"):
+            (own / wheel.name).symlink_to(wheel)
+
+    def assert_one_pull_request_a_patch(self, name):
+        """Returns each one's URL."""
+        series = Series.load(self.project.patches)
+        stack = [p for p in series.stack(series.release(name)) if p.upstream_status != "backport"]
+        assert len(stack) > 30
+        numbers = {pull.url: number for number, pull in self.upstream.pulls.items()}
+        urls = {patch.name: series.main(patch.name).review.url for patch in stack}
+        assert len(set(urls.values())) == len(stack)
+        for patch in stack:
+            number = numbers[urls[patch.name]]
+            pull = self.upstream.pulls[number]
+            assert _lines(self.upstream.diff(number)) == _lines(joined(patch.diffs)), patch.name
+            assert pull.title == series.main(patch.name).subject and not pull.closed
+            assert f"\npython {runnable_tests(patch)[0]}\n" in pull.body
+            assert "Upstream-Status" not in pull.body and "Torchquilt" not in pull.body
+        return urls
+
+
+def _lines(diff):
+    """All but the blob names and line numbers, which a form made on another release gets wrong."""
+    return [line for line in diff.splitlines() if not line.startswith(("index ", "@@ "))]
+
+
+@pytest.fixture
+def scene(tmp_path, monkeypatch):
+    project = Project(tmp_path, ROOT / "patches", {"TORCHQUILT_CACHE": str(tmp_path / "cache")})
+    series = Series.load(project.patches)
+    # Whatever has really been submitted is unknown to the fake.
+    write(
+        project.patches,
+        {
+            f"{name}.patch": replace(series.main(name), review=None).render().decode()
+            for name in series.entries
+        },
+    )
+    return Scene(Upstream(tmp_path, monkeypatch), project)
+
+
+def test_the_whole_series_gives_one_pull_request_a_patch(scene):
+    scene.move_main_to("2.16.0")
+    me = Contributor(scene.upstream, scene.project, "mine")
+    me.submit("--send")
+    urls = scene.assert_one_pull_request_a_patch("2.16.0")
+    assert len(scene.upstream.pulls) == len(urls)
+    series = Series.load(scene.project.patches)
+    for number, name in zip(scene.upstream.pulls, urls, strict=True):
+        assert scene.upstream.diff(number) == joined(series.main(name).diffs), name
+    writes = len(scene.upstream.github.writes)
+    assert "Files changed" not in me.submit("--send")
+    assert len(scene.upstream.github.writes) == writes
+
+
+def test_main_moves_under_the_whole_series(scene):
+    scene.move_main_to("2.15.0")
+    me = Contributor(scene.upstream, scene.project, "mine")
+    me.submit("--send")
+    before = scene.assert_one_pull_request_a_patch("2.15.0")
+    scene.move_main_to("2.16.0")
+    me.submit("--send")
+    after = scene.assert_one_pull_request_a_patch("2.16.0")
+    assert after | before == before | after
+    assert len(scene.upstream.pulls) == len(before | after)
+    bases = [r.name for r in Series.load(scene.project.patches).releases if not r.wheels]
+    assert bases == ["2.16.0a0"]
