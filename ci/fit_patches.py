@@ -10,6 +10,7 @@ brings is reported: stock files have findings of their own under a newer ruff.
 import ast
 import difflib
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -166,7 +167,7 @@ def main() -> int:
             format_in_place(Path(name))
         return 0
     try:
-        series = Series.load(default_folder())
+        series = Series.load(Path(os.environ.get("TORCHQUILT_PATCHES") or default_folder()))
         series.stack(series.default, sys.argv[1:])
         found = list(problems(Cache(default_root()), series, sys.argv[1:]))
     except QuiltError as error:
