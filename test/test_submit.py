@@ -757,6 +757,7 @@ branch = "main"
     assert [path.name for path in patches.glob("2.1.0a0/*")] == ["fix-add.patch"]
     assert sent.patch("fix-add").partition("diff --git")[2] == main_form
     assert_in_order(sent)
+    assert "1 of 1 proven" in sent.project("verify", "--release", "2.1.0a0", "fix-add").stdout
 
     # A port that was only merged follows its patch, and main into its next version.
     sent.project.replace("fix-add.patch", "+    return a + b", "+    return b + a")
