@@ -1,10 +1,10 @@
-# RELEASE=2.6.0 picks another release for `wheel`, `verify` and `suite`.
+# RELEASE=2.6.0 picks another release for `wheel`, `verify`, `suite`, `matrix` and `bench`.
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 WHICH := $(if $(RELEASE),--release $(RELEASE))
 
-.PHONY: wheel tool test lint check verify verify-all suite census docs bench lock clean
+.PHONY: wheel tool test lint check verify verify-all suite census matrix docs bench lock clean
 
 wheel: $(READY)
 	$(BIN)/torchquilt wheel $(WHICH)
@@ -32,11 +32,15 @@ suite: $(READY)
 census: $(READY)
 	PYTHONPATH=test $(BIN)/python -m census $(CENSUS_FLAGS)
 
+matrix: $(READY)
+	PYTHONPATH=test $(BIN)/python -m matrix $(WHICH) $(MATRIX_FLAGS)
+
 docs: $(READY)
 	$(BIN)/python ci/update_docs.py
 
 bench: $(READY)
 	$(BIN)/python bench/packaging_speed.py
+	$(BIN)/python bench/overhead.py $(WHICH)
 
 lock: $(READY)
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
