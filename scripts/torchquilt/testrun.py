@@ -123,8 +123,10 @@ class Runner:
     ) -> Results:
         report = folder / "report.xml"
         report.unlink(missing_ok=True)
+        compiles = any(b"compile(" in path.read_bytes() for path in folder.glob("test/**/*.py"))
         variables = {
             **environment.test_variables(),
+            "TORCHQUILT_COMPILES": "1" * compiles,
             "PYTHONPATH": str(Path(__file__).with_name("probe")),
             "TORCHQUILT_IMPORTS": str(folder / "imports"),
             "TORCHQUILT_LOG": str(log_path),

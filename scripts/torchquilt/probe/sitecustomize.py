@@ -6,9 +6,11 @@ to run.
 """
 
 import faulthandler
+import gc
 import os
 import signal
 import sys
+from importlib import import_module
 from importlib.machinery import PathFinder
 from multiprocessing.context import ForkProcess, SpawnProcess
 from typing import Any
@@ -28,7 +30,13 @@ class _Probe:
 def _start_rank(process: Any) -> Any:
     can_fork = sys.platform == "linux" and _HARNESS in sys.modules
     if can_fork and not sys.modules["torch"].cuda.is_available():
-        return ForkProcess._Popen(process)
+        if os.environ["TORCHQUILT_COMPILES"]:
+            import_module("torch._inductor.compile_fx")
+        # Keeps the ranks' garbage collector from walking, and so copying, all of torch.
+        gc.freeze()
+        rank = ForkProcess._Popen(process)
+        gc.unfreeze()
+        return rank
     return _spawn(process)
 
 
