@@ -92,7 +92,7 @@ def fsdp_step_by_hand() -> Step:
     return step
 
 
-PAIRS = {
+PAIRS: dict[str, tuple[Callable[[], Step], Callable[[], Step]]] = {
     "FSDP2, beside to_local by hand": (fsdp_step, fsdp_step_by_hand),
     "DDP's Python reducer, beside the C++ one": (
         partial(ddp_step, "python_reducer"),
