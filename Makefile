@@ -21,7 +21,7 @@ check: $(READY)
 	PATH="$(CURDIR)/$(BIN):$$PATH" ci/check-series
 
 verify: $(READY)
-	$(BIN)/torchquilt verify $(WHICH)
+	$(BIN)/torchquilt verify $(WHICH) $(VERIFY_FLAGS)
 
 verify-all: $(READY)
 	$(BIN)/torchquilt verify --release all $(VERIFY_FLAGS)

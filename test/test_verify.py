@@ -31,6 +31,16 @@ def test_red_then_green_then_remembered(quilt):
     assert "FAILED fix-add: its tests fail with it" in quilt("verify", "fix-add", status=1).stdout
 
 
+def test_green_only_runs_the_whole_series_alone(quilt):
+    result = quilt("verify", "--fresh", "--green-only")
+    assert "ok     fix-double: green with the whole series (1 passed)" in result.stdout
+    assert result.stdout.endswith("torch 2.0.0: 3 of 3 green\n")
+    assert result.stderr.count("Testing fix-double") == 1
+    quilt.replace("fix-add.patch", "+    return a + b", "+    return a * b")
+    failed = quilt("verify", "--green-only", "fix-add", status=1)
+    assert "FAILED fix-add: its tests fail with the whole series" in failed.stdout
+
+
 @pytest.mark.parametrize(
     ("test", "verdict"),
     [

@@ -25,7 +25,9 @@ class _NotProven(Exception):
         self.summary, self.details, self.log = summary, run.describe(tests), run.log
 
 
-def verify(series: Series, runner: Runner, names: Collection[str] | None) -> Iterator[Verdict]:
+def verify(
+    series: Series, runner: Runner, names: Collection[str] | None, *, green_only: bool = False
+) -> Iterator[Verdict]:
     """A verdict for each patch and guard of the runner's release, or for those named."""
     release = runner.release
     for name in names or ():
@@ -43,7 +45,8 @@ def verify(series: Series, runner: Runner, names: Collection[str] | None) -> Ite
             yield Verdict(name, False, "it adds no test file test/**/test_*.py")
             continue
         try:
-            yield (_prove if role is Role.PATCHED else _guard)(series, runner, patch)
+            check = _with_series if green_only else _prove
+            yield (check if role is Role.PATCHED else _guard)(series, runner, patch)
         except _NotProven as failure:
             yield Verdict(name, False, failure.summary, failure.details, failure.log)
 
@@ -63,6 +66,12 @@ def _prove(series: Series, runner: Runner, patch: Patch) -> Verdict:
     _green(runner, whole, "with the whole series", red)
     summary = f"red without it ({len(red)} failed), green with it ({_counts(whole)})"
     return Verdict(patch.name, True, summary, without.describe(red))
+
+
+def _with_series(series: Series, runner: Runner, patch: Patch) -> Verdict:
+    run = runner.run(patch, series.stack(runner.release))
+    _green(runner, run, "with the whole series", [])
+    return Verdict(patch.name, True, f"green with the whole series ({_counts(run)})")
 
 
 def _guard(series: Series, runner: Runner, patch: Patch) -> Verdict:

@@ -121,6 +121,7 @@ def parser() -> argparse.ArgumentParser:
     add_timeout(sub)
     sub.add_argument("--fresh", action="store_true", help="do not reuse remembered results")
     sub.add_argument("--free", action="store_true", help="free each release's cache afterwards")
+    sub.add_argument("--green-only", action="store_true", help="one run, with the whole series")
 
     sub = add("suite", suite.suite, "default: that of --from, or of CHECKOUT, or the default one")
     sub.add_argument(

@@ -36,7 +36,7 @@ def verify(args: Namespace, cache: Cache, load: LoadSeries) -> int:
     proven = True
     for release, names in jobs:
         runner = Runner(Environments(cache, series, release, args.wheel), args.timeout, args.fresh)
-        proven &= _report_verdicts(series, runner, names)
+        proven &= _report_verdicts(series, runner, names, args.green_only)
         if args.free:
             free_cache(cache, release.name)
     return 0 if proven else 1
@@ -49,9 +49,11 @@ def _applicable(series: Series, release: Release, names: Collection[str]) -> lis
     ]
 
 
-def _report_verdicts(series: Series, runner: Runner, names: Collection[str] | None) -> bool:
+def _report_verdicts(
+    series: Series, runner: Runner, names: Collection[str] | None, green_only: bool = False
+) -> bool:
     proven = []
-    for verdict in verifying.verify(series, runner, names):
+    for verdict in verifying.verify(series, runner, names, green_only=green_only):
         lines = [
             f"{'ok' if verdict.proven else 'FAILED':7}{verdict.name}: {verdict.summary}",
             *verdict.details,
@@ -60,7 +62,8 @@ def _report_verdicts(series: Series, runner: Runner, names: Collection[str] | No
             "\n         ".join(lines + ([f"log: {verdict.log}"] if verdict.log else [])), flush=True
         )
         proven.append(verdict.proven)
-    print(f"torch {runner.release.name}: {sum(proven)} of {len(proven)} proven", flush=True)
+    word = "green" if green_only else "proven"
+    print(f"torch {runner.release.name}: {sum(proven)} of {len(proven)} {word}", flush=True)
     return all(proven)
 
 
