@@ -130,6 +130,27 @@ def test_each_test_gets_its_verdict(upstream, tmp_path, flags):
     assert suite.find("*[@name='test_broken']/failure") is not None
 
 
+def test_quick_runs_stock_only_where_a_break_can_be(upstream):
+    upstream.has(
+        passing=PASSING,
+        fixed="assert PATCHED",
+        broken="assert not PATCHED",
+        skips_now="PATCHED and self.skipTest('why not')",
+        failing="assert False",
+    )
+    others = {"broken": "broken by us", "skips_now": "broken by us", "failing": "failing on both"}
+    unsure = dict.fromkeys(["passing", "fixed"], "passing when patched")
+    assert upstream.run("--quick", status=1) == {**others, **unsure}
+    assert upstream.run("--quick", "--only", "::passing") == {"passing": "passing when patched"}
+    assert len(upstream.marked("runs")) == 1
+    assert upstream.run(status=1) == {
+        **others,
+        "passing": "passing on both",
+        "fixed": "fixed by us",
+    }
+    assert len(upstream.marked("runs")) == 2
+
+
 def test_only_a_broken_test_fails_the_command(upstream):
     upstream.has(passing=PASSING, failing="assert False", flaky="assert mark('flaky') != 2")
     assert upstream.run()["flaky"] == "flaky"

@@ -150,6 +150,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--jobs", type=values.count, metavar="N", help="files at once (default: by cores)"
     )
+    sub.add_argument("--quick", action="store_true", help="run stock only where patched fails")
     sub.add_argument("--spawn", action="store_true", help="start ranks afresh, as with GPUs: slow")
     sub.add_argument("--fresh", action="store_true", help="do not reuse remembered results")
     sub.add_argument("--junit", type=Path, metavar="FILE", help="write a JUnit report")

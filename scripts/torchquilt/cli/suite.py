@@ -12,7 +12,7 @@ from torchquilt.releases import Release
 from torchquilt.series import Series
 from torchquilt.suite import report, upstream
 from torchquilt.suite.compare import Comparison, Options
-from torchquilt.suite.verdicts import Verdict
+from torchquilt.suite.verdicts import PASSES, Verdict
 from torchquilt.target import open_target
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,9 @@ def suite(args: Namespace, cache: Cache, load: LoadSeries) -> None:
             release = _release_of(cache, series, root)
     else:
         tests = upstream.from_archive(cache, series, release)
-    options = Options(args.only, args.shard, args.timeout, args.jobs, args.spawn, args.fresh)
+    options = Options(
+        args.only, args.shard, args.timeout, args.jobs, args.spawn, args.fresh, args.quick
+    )
     comparison = Comparison(
         series, Environments(cache, series, release, args.wheel), tests, options
     )
@@ -57,7 +59,7 @@ def suite(args: Namespace, cache: Cache, load: LoadSeries) -> None:
             advice=f"Mend the patch (torchquilt edit --release {release.name}), or if the change "
             "is meant, list the test in patches/changed-tests.toml.",
         )
-    if Verdict.PASSING not in verdicts and Verdict.FIXED not in verdicts:
+    if not set(verdicts).intersection(PASSES):
         raise QuiltError(
             "no test passed, so this run proves nothing" if rows else "no test was selected",
             advice="Choose more with --only or --shard. For each test's reason, add --verbose.",

@@ -21,7 +21,7 @@ from torchquilt.suite.catalog import ENTRIES, File
 from torchquilt.suite.changed import excuses
 from torchquilt.suite.results import Record
 from torchquilt.suite.server import Server
-from torchquilt.suite.verdicts import Row, judge, needs_rerun
+from torchquilt.suite.verdicts import Row, all_passed, judge, needs_rerun
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +39,8 @@ class Options:
     jobs: int | None = None
     spawn: bool = False
     fresh: bool = False
+    quick: bool = False
+    """Stock runs only the tests that do not pass when patched, since no other can be broken."""
 
     def names_wanted(self, file: File) -> list[str]:
         """Parts of the names of the tests to run in `file`. Empty if there are none."""
@@ -151,9 +153,12 @@ class Comparison:
         self.remembered[file.path] = sum(
             bool(record.attempts[test]) for record in records for test in tests if test != file.path
         )
-        for server, record in zip(servers, records, strict=True):
+        sides = list(zip(servers, records, strict=True))
+        for server, record in reversed(sides) if self._options.quick else sides:
             if left := [test for test in tests if not record.attempts[test]]:
                 server.run(file, record, left)
+            if self._options.quick:
+                tests = [test for test in tests if not all_passed(record.attempts[test])]
 
     def _judge_file(self, file: File, servers: Sequence[Server]) -> list[Row]:
         with self._records(file) as records:

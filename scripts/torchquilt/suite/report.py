@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from torchquilt.suite.verdicts import Row, Verdict
+from torchquilt.suite.verdicts import PASSES, Row, Verdict
 
 _NOTABLE = (Verdict.FLAKY, Verdict.FIXED, Verdict.CHANGED, Verdict.BROKEN)
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
@@ -20,10 +20,13 @@ def as_text(rows: Sequence[Row], *, verbose: bool) -> str:
             lines.append(f"{row.verdict}: {row.test}")
             lines += [f"    {row.reason}"] if row.reason else []
             lines += [f"    log: {row.log}"] if row.log else []
-    table = [["Area", *Verdict]]
+    columns = list(Verdict)
+    if all(row.verdict is not Verdict.PASSING_PATCHED for row in rows):
+        columns.remove(Verdict.PASSING_PATCHED)
+    table = [["Area", *columns]]
     for area in [*dict.fromkeys(row.area for row in rows), "all"]:
         counts = Counter(row.verdict for row in rows if area in (row.area, "all"))
-        table.append([area, *(str(counts[verdict]) for verdict in Verdict)])
+        table.append([area, *(str(counts[verdict]) for verdict in columns)])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     table.insert(1, ["-" * width for width in widths])
     lines += [""] if lines else []
@@ -43,7 +46,7 @@ def as_junit(rows: Sequence[Row], name: str) -> bytes:
         )
         properties = ElementTree.SubElement(case, "properties")
         ElementTree.SubElement(properties, "property", name="verdict", value=row.verdict)
-        if row.verdict not in (Verdict.PASSING, Verdict.FIXED):
+        if row.verdict not in PASSES:
             tag = "failure" if row.verdict is Verdict.BROKEN else "skipped"
             message = _NOT_IN_XML.sub("?", f"{row.verdict}: {row.reason}")
             ElementTree.SubElement(case, tag, message=message)

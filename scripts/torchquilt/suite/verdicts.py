@@ -16,6 +16,10 @@ class Verdict(StrEnum):
     FAILING = "failing on both"
     SKIPPED = "skipped"
     PASSING = "passing on both"
+    PASSING_PATCHED = "passing when patched"
+
+
+PASSES = (Verdict.FIXED, Verdict.PASSING, Verdict.PASSING_PATCHED)
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,10 @@ class Row:
 
 def _passed(result: Result) -> bool:
     return result.outcome is Outcome.PASSED
+
+
+def all_passed(attempts: Sequence[Result]) -> bool:
+    return bool(attempts) and all(map(_passed, attempts))
 
 
 def _failed(result: Result) -> bool:
@@ -47,6 +55,8 @@ def _differ(stock: Result, patched: Result) -> bool:
 
 def needs_rerun(stock: Sequence[Result], patched: Sequence[Result]) -> bool:
     """Each side has all its attempts, those of earlier runs included."""
+    if not stock:
+        return False
     # What would fail the command is never taken from memory.
     if any(_worse(before, patched[-1]) for before in stock):
         return True
@@ -64,9 +74,11 @@ def judge(
     """
     stock, patched = (side[-1 - reruns :] for side in attempts)
     shown = next((r for r in [*patched[::-1], *stock] if not _passed(r)), patched[0])
-    if any(all(_worse(before, after) for after in patched) for before in stock[1:]):
+    if not stock:
+        verdict = Verdict.PASSING_PATCHED
+    elif any(all(_worse(before, after) for after in patched) for before in stock[1:]):
         verdict = Verdict.BROKEN
-    elif all(map(_passed, attempts[1])) and not any(map(_passed, attempts[0])):
+    elif all_passed(attempts[1]) and not any(map(_passed, attempts[0])):
         verdict = Verdict.FIXED
     elif any(_differ(before, after) for before in stock for after in patched):
         verdict = Verdict.FLAKY
