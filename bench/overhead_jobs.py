@@ -20,7 +20,7 @@ from torch.distributed.tensor import DTensor, Shard
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 Job = Callable[[], object]
-ROUNDS = 25
+ROUNDS = 75
 JOBS: dict[str, Callable[[list[Any]], Job]] = {
     "AdamW, foreach": lambda ps: torch.optim.AdamW(ps, foreach=True).step,
     "AdamW, fused": lambda ps: torch.optim.AdamW(ps, fused=True).step,
