@@ -4,6 +4,7 @@ One process plays rank 0 of 8 on the fake process group, so that communication c
 It runs in the Python of the torch under test.
 """
 
+import gc
 import json
 import multiprocessing
 import statistics
@@ -58,6 +59,7 @@ def measure(name: str, count: int, shape: tuple[int, ...]) -> dict[str, object]:
     make = JOBS.get(name, add_each)
     plain, sharded = make(parameters(count, lambda local: local)), make(parameters(count, shard))
     plain()
+    gc.collect()  # In a fork this takes 0.4 s, and could otherwise fall into the first call.
     first = seconds(sharded)
     rounds = [(seconds(plain), seconds(sharded)) for _ in range(ROUNDS)]
     return {
