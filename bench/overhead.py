@@ -18,6 +18,9 @@ HERE = Path(__file__).parent
 # The number of parameters, and then the shape of the mesh.
 LINE = {f"{count:,}": (count, 8) for count in (300, 1000, 3000)}
 CASES = {**LINE, "300, 2-D": (300, 2, 4)}
+# For each job, stock and patched. A ratio differs more between processes than between rounds,
+# but stock's first calls take minutes.
+PROCESSES = (1, 5)
 
 Results = dict[str, dict[str, Any]]
 
@@ -29,7 +32,7 @@ def measure(side: Environment, script: str, args: Sequence[int] = ()) -> Results
 
 
 def print_table(title: str, columns: dict[str, list[Results]], key: str, form: str) -> None:
-    scale = 1 if key == "ratio" else 1000
+    scale = 1 if key.endswith("ratio") else 1000
     rows = [[title, *columns], ["---"] * (len(columns) + 1)]
     for job in next(iter(columns.values()))[0]:
         pairs = ([side[job][key] * scale for side in sides] for sides in columns.values())
@@ -70,10 +73,14 @@ def main() -> None:
     print_table("Ratio to the peer", steps, "ratio", ".2f")
     print_table("Wall time, ms", steps, "seconds", ".1f")
     results = {
-        case: [measure(side, "overhead_jobs.py", words) for side in sides]
+        case: [
+            measure(side, "overhead_jobs.py", (processes, *words))
+            for side, processes in zip(sides, PROCESSES, strict=True)
+        ]
         for case, words in CASES.items()
     }
     print_table("Ratio to plain tensors", results, "ratio", ".2f")
+    print_table("Highest ratio of a process", results, "highest ratio", ".2f")
     print_table("Host time, ms", results, "seconds", ".1f")
     print_table("First call, ms", results, "first", ",.0f")
     if args.plot:

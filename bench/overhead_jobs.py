@@ -21,7 +21,7 @@ from torch.distributed.tensor import DTensor, Shard
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 Job = Callable[[], object]
-ROUNDS = 75
+ROUNDS = 25
 JOBS: dict[str, Callable[[list[Any]], Job]] = {
     "AdamW, foreach": lambda ps: torch.optim.AdamW(ps, foreach=True).step,
     "AdamW, fused": lambda ps: torch.optim.AdamW(ps, fused=True).step,
@@ -49,7 +49,7 @@ def seconds(job: Job) -> float:
     return time.process_time() - start
 
 
-def measure(name: str, count: int, shape: tuple[int, ...]) -> dict[str, object]:
+def measure(name: str, count: int, shape: tuple[int, ...]) -> dict[str, float]:
     dist.init_process_group("fake", rank=0, world_size=8, store=FakeStore())
     mesh = init_device_mesh("cpu", shape)
 
@@ -63,7 +63,6 @@ def measure(name: str, count: int, shape: tuple[int, ...]) -> dict[str, object]:
     first = seconds(sharded)
     rounds = [(seconds(plain), seconds(sharded)) for _ in range(ROUNDS)]
     return {
-        "job": name,
         "ratio": statistics.median(ours / base for base, ours in rounds),
         "seconds": statistics.median(ours for _, ours in rounds),
         "first": first,
@@ -71,12 +70,15 @@ def measure(name: str, count: int, shape: tuple[int, ...]) -> dict[str, object]:
 
 
 def main() -> None:
-    count, *shape = map(int, sys.argv[1:])
+    processes, count, *shape = map(int, sys.argv[1:])
     torch.set_num_threads(1)
     torch.optim.SGD(parameters(1, lambda local: local)).step()  # Imports Dynamo, once.
     for name in (*JOBS, SMALL_OP):
-        with multiprocessing.get_context("fork").Pool(1) as fresh:
-            print(json.dumps(fresh.apply(measure, (name, count, tuple(shape)))), flush=True)
+        with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as fresh:
+            runs = [fresh.apply(measure, (name, count, tuple(shape))) for _ in range(processes)]
+        medians = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+        highest = max(run["ratio"] for run in runs)
+        print(json.dumps({"job": name, **medians, "highest ratio": highest}), flush=True)
 
 
 if __name__ == "__main__":
