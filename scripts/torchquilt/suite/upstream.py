@@ -106,11 +106,15 @@ def _mirror() -> str:
 
 
 def _extract_tests(archive: Path, destination: Path) -> None:
+    """Without tarfile's extraction filters, which Debian 12's Python 3.11.2 lacks."""
     with tarfile.open(archive, "r|*") as tar:
         for member in tar:
             parts = Path(member.name).parts
-            if parts[1:2] == ("test",) and member.isfile():
-                tar.extract(member.replace(name="/".join(parts[2:])), destination, filter="data")
+            wanted = parts[1:2] == ("test",) and ".." not in parts and member.isfile()
+            if wanted and (source := tar.extractfile(member)):
+                target = destination.joinpath(*parts[2:])
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.write_bytes(source.read())
 
 
 def prepare(cache: Cache, tests: Tests, release: Release, *, gpus: bool) -> Prepared:
