@@ -106,6 +106,13 @@ def test_a_checkout_of_main(quilt, checkout):
     quilt("check")
 
 
+def test_a_checkout_does_not_run_the_bytecode_of_the_nearest_release(quilt, checkout):
+    fixed = miniature.ops(add="a + b + 0")
+    commit(checkout, {"version.txt": "3.0.0a0\n", "torch/ops.py": fixed}, "Main")
+    output = quilt("port", checkout, env={"PYC_INVALIDATION_MODE": "UNCHECKED_HASH"}).stdout
+    assert "fix-add: no longer needed" in output
+
+
 def test_a_test_that_cannot_run_on_a_newer_torch_decides_nothing(quilt, checkout):
     commit(checkout, {"version.txt": "3.0.0a0\n", "torch/other.py": "import gone\n"}, "Main")
     quilt.refuses("port", checkout, saying=["fix-name gives no answer", "--skip fix-name"])

@@ -14,7 +14,7 @@ from torchquilt.cache import Cache, atomically
 from torchquilt.digests import file_sha256, short_digest
 from torchquilt.download import RUNNING_PYTHON, fetch
 from torchquilt.errors import QuiltError
-from torchquilt.files import Draft, Folder
+from torchquilt.files import Draft, Folder, bytecode_of
 from torchquilt.overlay import Overlay
 from torchquilt.patch import Patch
 from torchquilt.releases import Release, nearest, python_of
@@ -166,5 +166,8 @@ class Environments:
             for path, data in python_files(sources):
                 if path != distribution.VERSION_PY:
                     draft.write(path, data)
+        for path in draft.changes():
+            for compiled in bytecode_of(draft, path):
+                draft.write(compiled, None)
         distribution.update_record(draft, draft.dist_infos()[0])
         transaction.commit(site_packages, draft.changes())

@@ -2,7 +2,7 @@
 
 import fnmatch
 import zipfile
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Protocol
 
 Changes = dict[str, bytes | None]
@@ -84,3 +84,11 @@ class Draft:
     def changes(self) -> Changes:
         written = sorted(self._written.items())
         return {path: data for path, data in written if data != self._base.read(path)}
+
+
+def bytecode_of(files: Files, source: str) -> list[str]:
+    """What must go when `source` is replaced: Python checks its size and its second at most."""
+    path = PurePosixPath(source)
+    folder = path.parent / "__pycache__"
+    prefix = f"{folder}/{path.stem}."
+    return [name for name in files.under(str(folder)) if name.startswith(prefix)]

@@ -10,14 +10,13 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import count
-from pathlib import PurePosixPath
 
 from packaging.version import Version
 
 from torchquilt import distribution
 from torchquilt.digests import sha256, sha256_or_none, short_digest
 from torchquilt.errors import QuiltError, command
-from torchquilt.files import Changes, Draft, Files
+from torchquilt.files import Changes, Draft, Files, bytecode_of
 from torchquilt.patch import Patch
 from torchquilt.releases import Release
 from torchquilt.stack import apply_to_draft, for_wheel
@@ -113,7 +112,7 @@ class Overlay:
     ) -> Manifest:
         draft = self.draft
         tracked = [*paths, distribution.VERSION_PY] if own else paths
-        bytecode = [compiled for path in tracked for compiled in self._bytecode(path)]
+        bytecode = [compiled for path in tracked for compiled in bytecode_of(draft, path)]
         # A wheel's RECORD is rewritten by the installer, so a copy of it could not be put back.
         record = [f"{self.dist_info}/RECORD"] if self.dist_info and not own else []
         stock = {path: draft.read(path) for path in [*tracked, *bytecode, *record]}
@@ -153,7 +152,7 @@ class Overlay:
         if manifest.version == self.version:
             self._set_edits_aside(manifest, force)
             restored = {
-                path: None for source in manifest.patched for path in self._bytecode(source)
+                path: None for source in manifest.patched for path in bytecode_of(draft, source)
             }
             restored |= {path: self._stock_copy(digest) for path, digest in manifest.stock.items()}
         else:
@@ -229,12 +228,6 @@ class Overlay:
             advice="Nothing was changed. Unpack it afresh, or reinstall it: "
             f"pip install --force-reinstall --no-deps torch=={Version(self.version).base_version}",
         )
-
-    def _bytecode(self, source: str) -> list[str]:
-        path = PurePosixPath(source)
-        folder = path.parent / "__pycache__"
-        prefix = f"{folder}/{path.stem}."
-        return [name for name in self.draft.under(str(folder)) if name.startswith(prefix)]
 
     def _hash(self, path: str) -> str | None:
         return sha256_or_none(self.draft.read(path))
