@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/ready
 WHICH := $(if $(RELEASE),--release $(RELEASE))
 
-.PHONY: wheel tool test lint lint-ci check verify verify-all suite census matrix ci push gpu docs bench lock clean
+.PHONY: wheel tool test lint lint-ci check verify verify-all suite census loops matrix ci push gpu docs bench lock clean
 
 wheel: $(READY)
 	$(BIN)/torchquilt wheel $(WHICH)
@@ -40,6 +40,9 @@ suite: $(READY)
 
 census: $(READY)
 	PYTHONPATH=checks $(BIN)/python -m census $(CENSUS_FLAGS)
+
+loops: $(READY)
+	PYTHONPATH=checks $(BIN)/python -m loops $(LOOPS_FLAGS)
 
 matrix: $(READY)
 	PYTHONPATH=checks $(BIN)/python -m matrix $(WHICH) $(MATRIX_FLAGS)

@@ -24,7 +24,11 @@ def the_series(folder: Path | None = None) -> Series:
 
 
 class Torch:
-    def __init__(self, release: str | None = None, *, stock: bool = False) -> None:
+    def __init__(
+        self, release: str | None = None, *, stock: bool = False, unseen: tuple[str, ...] = ()
+    ) -> None:
+        """A change to a path that starts with one of `unseen` cannot change the check's outcomes."""
+        self._unseen = unseen
         self._series, self._cache = the_series(), Cache(default_root())
         self._release = self._series.release(release)
         self._stack = [] if stock else self._series.stack(self._release)
@@ -36,7 +40,8 @@ class Torch:
             draft = Draft(sources)
             apply_to_draft(draft, for_wheel(self._stack), self._release, "the stock sources")
             files = {path: sha256_or_none(data) for path, data in draft.changes().items()}
-        return f"torch {self._release.name} {short_digest(files)}"
+        seen = {path: digest for path, digest in files.items() if not path.startswith(self._unseen)}
+        return f"torch {self._release.name} {short_digest(seen)}"
 
     def log(self, check: str, *inputs: object) -> Path:
         """Named after all that decides its outcomes, so that the same command resumes it."""

@@ -46,7 +46,8 @@ def main():
         parser.error("the records are of seed 0: leave out --seed or --record")
     if args.every < 1 or not 0 <= args.offset < args.every:
         parser.error("--every N takes a number from 1, and --offset one from 0 to N - 1")
-    side, torch = "stock" if args.stock else "patched", Torch(stock=args.stock)
+    side = "stock" if args.stock else "patched"
+    torch = Torch(stock=args.stock, unseen=record.UNSEEN)
     cases = _take(torch, args)
     marks = {key: record.encode(found) for key, found in cases.items()}
     print(summary.line(marks))

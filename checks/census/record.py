@@ -9,6 +9,16 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parent / "recorded"
 SIDES = ("stock", "patched")
+# No op on a DTensor runs this code.
+UNSEEN = (
+    "torch/distributed/_composable/",
+    "torch/distributed/_state_dict_utils.py",
+    "torch/distributed/checkpoint/",
+    "torch/distributed/fsdp/",
+    "torch/distributed/tensor/parallel/",
+    "torch/distributed/utils.py",
+    "torch/nn/parallel/",
+)
 # A right case is recorded as its number of collectives, and the last of these means that or more.
 COUNTS = string.digits + string.ascii_lowercase
 # From better to worse.

@@ -82,7 +82,7 @@ def test_refusals():
 @pytest.mark.real_torch
 @pytest.mark.parametrize("side", record.SIDES)
 def test_the_record_is_of_this_series(side):
-    problem = record.staleness(side, Torch(stock=side == "stock").name)
+    problem = record.staleness(side, Torch(stock=side == "stock", unseen=record.UNSEEN).name)
     assert not problem, problem
 
 
@@ -97,6 +97,7 @@ def test_the_digest_is_of_what_the_series_makes(quilt, monkeypatch):
     assert Torch().name == first
     quilt.add_patch("two", {"torch/two.py": "X = 1\n"})
     assert Torch().name != first
+    assert Torch(unseen=("torch/two",)).name == first
     assert "make census docs CENSUS_FLAGS=" in record.staleness("patched", first)
 
 

@@ -1,0 +1,1 @@
+"""Random training loops under each wrapper, beside one process. See docs/wrappers.md."""

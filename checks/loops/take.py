@@ -1,0 +1,68 @@
+"""Runs programs on the torch that runs it, and logs their outcomes: __main__.py starts it there."""
+
+import json
+import os
+import re
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from loops.loop import first_difference
+from loops.programs import Program, numbered, parse
+from ranks import Lost, Ranks
+
+TIMEOUT = 30
+_WAITED = re.compile("Timed out|did not make|by peer")
+
+
+def _worker(verbose: bool) -> Callable[[Program], tuple[str, str]]:
+    if not verbose:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+    def run(program: Program) -> tuple[str, str]:
+        try:
+            difference = first_difference(program)
+        except Exception as error:
+            if verbose:
+                traceback.print_exc()
+            return "refused", " ".join(f"{type(error).__name__}: {error}".split())[:300]
+        return ("wrong", difference) if difference else ("right", "")
+
+    return run
+
+
+def _judge(ranks: Ranks, program: Program) -> tuple[str, str]:
+    """A program is refused only if every rank raises of its own accord."""
+    try:
+        answers: list[tuple[str, str]] = ranks.call(program)
+    except Lost as lost:
+        ranks.close()
+        return "hung", str(lost)
+    if errors := [why for outcome, why in answers if outcome == "refused"]:
+        ranks.close()
+        causes = [why for why in errors if not _WAITED.search(why)]
+        return "refused" if len(causes) == len(answers) else "hung", (causes or errors)[0]
+    return max(answers)
+
+
+def main() -> None:
+    log, *words = sys.argv[1:]
+    programs = {word: numbered(int(word)) if word.isdecimal() else parse(word) for word in words}
+    for size in (2, 3, 4):
+        with closing(Ranks(size, partial(_worker, len(words) == 1), TIMEOUT)) as ranks:
+            for word, program in programs.items():
+                if program.ranks == size:
+                    outcome, why = _judge(ranks, program)
+                    with Path(log).open("a") as file:
+                        print(json.dumps([word, outcome, why]), file=file)
+                    if why:
+                        print(f"{word} ({program}): {outcome}: {why}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
+    os._exit(0)  # Triton reports leaks at exit.
