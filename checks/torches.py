@@ -27,7 +27,7 @@ class Torch:
     def __init__(
         self, release: str | None = None, *, stock: bool = False, unseen: tuple[str, ...] = ()
     ) -> None:
-        """A change to a path that starts with one of `unseen` cannot change the check's outcomes."""
+        """No path that starts with one of `unseen` can change the outcomes of the check."""
         self._unseen = unseen
         self._series, self._cache = the_series(), Cache(default_root())
         self._release = self._series.release(release)
