@@ -78,9 +78,9 @@ class Loop:
         self.outputs.append(y.detach().float().clone())
         return y.float().flatten(1)
 
-    @torch.no_grad()
     def _evaluate(self, model: nn.Module, step: int) -> None:
-        self._forward(model, self._batch(), step)
+        with torch.no_grad():
+            self._forward(model, self._batch(), step)
 
     def _loss(self, step: int) -> Tensor:
         x, choice = self._batch()
