@@ -12,9 +12,9 @@ import faulty
 from torchquilt import cli
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    ["pytest", *(module.name for module in pkgutil.iter_modules(cli.__path__, "torchquilt.cli."))]
-)
+_COMMANDS = [module.name for module in pkgutil.iter_modules(cli.__path__, "torchquilt.cli.")]
+# submit's tests run in their own process, and ghstack would make every fork slower.
+_CONTEXT.set_forkserver_preload(["pytest", *(n for n in _COMMANDS if not n.endswith(".submit"))])
 
 
 def _be_command(fault, words, cwd, env, folder):

@@ -1,10 +1,11 @@
 """Each package of the tool imports only those below it."""
 
 import ast
+import sys
 
 import pytest
 
-from support import ROOT
+from support import ROOT, call
 
 TOOL = ROOT / "scripts/torchquilt"
 LAYERS = ["system", "series", "stock", "apply", "prove", "author", "build", "submit", "cli"]
@@ -22,6 +23,12 @@ def packages_imported(path):
 
 def test_every_package_has_its_place():
     assert {path.parent.name for path in TOOL.glob("*/*.py")} == set(LAYERS)
+
+
+@pytest.mark.parametrize("words", [["list"], ["--patches", ROOT / "patches", "list"]])
+def test_other_commands_do_not_wait_for_ghstack(words):
+    imports = call(sys.executable, "-X", "importtime", "-m", "torchquilt", *words).stderr
+    assert "torchquilt.series" in imports and "ghstack" not in imports
 
 
 @pytest.mark.parametrize("layer", LAYERS)

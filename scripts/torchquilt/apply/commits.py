@@ -2,7 +2,7 @@
 
 import re
 
-from torchquilt.series.patch import Patch, with_trailers
+from torchquilt.series import Patch, with_trailers
 from torchquilt.system import git
 
 TRAILER = "Torchquilt-Patch"

@@ -6,12 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchquilt.apply.places import check_result
-from torchquilt.series.diffs import is_python_source, joined
-from torchquilt.series.patch import Patch
-from torchquilt.series.releases import Release
-from torchquilt.system import git
-from torchquilt.system.errors import QuiltError, command
-from torchquilt.system.files import Draft
+from torchquilt.series import FileDiff, Patch, Release, is_python_source, joined
+from torchquilt.system import Draft, Refusal, command, git
 
 _BESIDE_WHEELS = ("test/", "docs/", "benchmarks/")
 
@@ -22,11 +18,10 @@ def for_wheel(stack: Sequence[Patch]) -> list[Patch]:
     for patch in stack:
         diffs = tuple(diff for diff in patch.diffs if not diff.path.startswith(_BESIDE_WHEELS))
         if others := [diff.path for diff in diffs if not is_python_source(diff.path)]:
-            raise QuiltError(
+            raise Refusal(
                 f"{patch.name} changes more than torch's Python, so a built torch cannot take it",
                 *others,
-                advice="Nothing was changed. Patch the sources and build those: "
-                "torchquilt apply CHECKOUT",
+                advice="Patch the sources and build those: torchquilt apply CHECKOUT",
             )
         shipped.append(replace(patch, diffs=diffs))
     return shipped
@@ -39,17 +34,24 @@ def explaining_misfit(
     try:
         yield
     except git.DoesNotApply as error:
-        raise QuiltError(
+        raise Refusal(
             f"{patch.name} does not apply to {where} (torch {release.name})",
             str(error),
-            advice="Nothing was changed. To carry the series there: "
+            advice="To carry the series there: "
             + command("torchquilt", "port", port or release.name),
         ) from error
+
+
+def lay(draft: Draft, diffs: Sequence[FileDiff], *options: str) -> None:
+    """Raises DoesNotApply."""
+    if files := tuple((diff.path, draft.read(diff.path)) for diff in diffs):
+        for path, data in git.patched_files(files, joined(diffs), *options).items():
+            draft.write(path, data)
 
 
 def apply_to_draft(draft: Draft, stack: Sequence[Patch], release: Release, where: object) -> None:
     for patch in stack:
         if patch.diffs:
             with explaining_misfit(patch, release, where):
-                git.apply_diff(draft, [diff.path for diff in patch.diffs], joined(patch.diffs))
+                lay(draft, patch.diffs)
                 check_result(patch, draft.read)

@@ -15,12 +15,10 @@ from packaging.version import Version
 
 from torchquilt.apply.laying import apply_to_draft, for_wheel
 from torchquilt.apply.stamp import INIT_PY, stamped
-from torchquilt.series.patch import Patch
-from torchquilt.series.releases import Release
+from torchquilt.series import Patch, Release, Series
 from torchquilt.stock import distribution
+from torchquilt.system import Changes, Draft, Files, QuiltError, Refusal, bytecode_of, command
 from torchquilt.system.digests import sha256, sha256_or_none, short_digest
-from torchquilt.system.errors import QuiltError, command
-from torchquilt.system.files import Changes, Draft, Files, bytecode_of
 
 FORMAT = 1
 
@@ -69,6 +67,9 @@ class Overlay:
         edited = [path for path, ours in self.manifest.patched.items() if self._hash(path) != ours]
         return Status(kind, self.version, self.manifest.release, digests, edited)
 
+    def release(self, series: Series) -> Release:
+        return series.release_of(self.version, self.read_stock)
+
     def read_stock(self, path: str) -> bytes | None:
         """A file as it was before we patched it."""
         manifest = self.manifest
@@ -97,19 +98,13 @@ class Overlay:
             stack = for_wheel(stack)
             stock_hashes = distribution.recorded_hashes(self.draft, self.dist_info)
         paths = sorted({diff.path for patch in stack for diff in patch.diffs})
-        foreign = [
-            path
-            for path in paths
-            if path in stock_hashes
-            and path not in restored
-            and self._hash(path) != stock_hashes[path]
-        ]
+        known = [path for path in paths if path in stock_hashes and path not in restored]
+        foreign = [path for path in known if self._hash(path) != stock_hashes[path]]
         if foreign and not force:
-            raise QuiltError(
+            raise Refusal(
                 f"{self.where} has files that are not as torch {release.name} shipped them",
                 *foreign,
-                advice="Nothing was changed. Restore them, or patch them as they are: "
-                "torchquilt apply TARGET --force",
+                advice="Restore them, or patch them as they are: torchquilt apply TARGET --force",
             )
         if stack and self._lay(stack, paths, release, own_version) == intact:
             return {}
@@ -161,43 +156,33 @@ class Overlay:
         restored: dict[str, bytes | None] = {}
         if manifest.version == self.version:
             self._set_edits_aside(manifest, force)
-            restored = {
-                path: None for source in manifest.patched for path in bytecode_of(draft, source)
-            }
+            restored = {path: None for py in manifest.patched for path in bytecode_of(draft, py)}
             restored |= {path: self._stock_copy(digest) for path, digest in manifest.stock.items()}
         else:
             # Another torch is here now: no old file goes in, and only files that we added go out.
             for path, ours in manifest.patched.items():
-                if (
-                    manifest.stock[path] is None
-                    and self._hash(path) == ours
-                    and path.startswith("test/")
-                ):
+                added = manifest.stock[path] is None and path.startswith("test/")
+                if added and self._hash(path) == ours:
                     restored[path] = None
         for path in draft.under(self._folder):
             draft.write(path, None)
         for path, data in restored.items():
             draft.write(path, data)
         if self.dist_info and f"{self.dist_info}/RECORD" not in restored:
-            if manifest.stock_distribution and manifest.version == self.version:
-                self.dist_info = distribution.rename(
-                    draft, self.dist_info, manifest.stock_distribution
-                )
+            if (version := manifest.stock_distribution) and manifest.version == self.version:
+                self.dist_info = distribution.rename(draft, self.dist_info, version)
             distribution.update_record(draft, self.dist_info)
         self.version = distribution.read_version(draft, self.where)
         return set(restored)
 
     def _set_edits_aside(self, manifest: Manifest, force: bool) -> None:
-        edited = [
-            path
-            for path, ours in manifest.patched.items()
-            if self._hash(path) not in (ours, manifest.stock[path], None)
-        ]
+        ours, stock = manifest.patched, manifest.stock
+        edited = [path for path in ours if self._hash(path) not in (ours[path], stock[path], None)]
         if edited and not force:
-            raise QuiltError(
+            raise Refusal(
                 f"{self.where} has patched files that were edited since",
                 *edited,
-                advice="Nothing was changed. To go back to stock and keep each as FILE.edited: "
+                advice="To go back to stock and keep each as FILE.edited: "
                 + command("torchquilt", "revert", self.where, "--force"),
             )
         for path in edited:
@@ -217,9 +202,9 @@ class Overlay:
         try:
             fields = json.loads(data)
             if fields["format"] != FORMAT:
-                raise QuiltError(
+                raise Refusal(
                     f"{self.where} was patched by a newer torchquilt (format {fields['format']})",
-                    advice="Nothing was changed. Upgrade torchquilt, then run the command again.",
+                    advice="Upgrade torchquilt, then run the command again.",
                 )
             return Manifest(**fields)
         except (ValueError, KeyError, TypeError) as error:
@@ -232,10 +217,10 @@ class Overlay:
         return found[0] if found else None
 
     def _damaged(self, detail: str) -> QuiltError:
-        return QuiltError(
+        return Refusal(
             f"the torch in {self.where} is damaged",
             detail,
-            advice="Nothing was changed. Unpack it afresh, or reinstall it: "
+            advice="Unpack it afresh, or reinstall it: "
             f"pip install --force-reinstall --no-deps torch=={Version(self.version).base_version}",
         )
 

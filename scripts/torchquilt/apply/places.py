@@ -2,10 +2,8 @@
 
 import re
 
-from torchquilt.series.patch import Patch
-from torchquilt.system import git
-from torchquilt.system.digests import short_digest
-from torchquilt.system.files import Reader
+from torchquilt.series import Patch
+from torchquilt.system import Reader, git, short_digest
 
 
 def result_digest(patch: Patch, read: Reader) -> str:
@@ -32,8 +30,8 @@ def check_result(patch: Patch, read: Reader) -> None:
 def _scopes(text: str) -> list[str]:
     """The functions and classes that the end of `text` is in."""
     names, depth = [], len(text)
-    for indent, line in reversed(re.findall(r"(?m)^( *)([^\s)#].*)", text)):
-        if len(indent) < depth:
-            depth = len(indent)
-            names += re.findall(r"^(?:async def|def|class) (\w+)", line)
+    for line in reversed(text.split("\n")):
+        if depth and (code := re.match(r"( *)([^\s)#].*)", line)) and len(code[1]) < depth:
+            depth = len(code[1])
+            names += re.findall(r"^(?:async def|def|class) (\w+)", code[2])
     return names

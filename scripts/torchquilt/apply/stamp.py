@@ -3,10 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from torchquilt.series.diffs import joined
-from torchquilt.series.patch import Patch
-from torchquilt.stock.distribution import VERSION_PY
-from torchquilt.system.digests import short_digest
+from torchquilt.series import Patch, joined
+from torchquilt.stock import VERSION_PY
+from torchquilt.system import short_digest
 
 INIT_PY = "torch/__init__.py"
 _IN_INIT = re.compile(rb"\n# Written by torchquilt\.\n(version\.quilt_.*\n)+")

@@ -3,18 +3,14 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from torchquilt.apply.checkout import Checkout
 from torchquilt.apply.overlay import Overlay, Status
-from torchquilt.series.model import Series
-from torchquilt.series.releases import Release
-from torchquilt.system import transaction
-from torchquilt.system.errors import QuiltError, command
-from torchquilt.system.files import Folder
-from torchquilt.system.locks import lock_folder
+from torchquilt.series import Patch, Release, Series
+from torchquilt.system import Folder, QuiltError, command, faulty, lock_folder, transaction
 
 # Finds torch without importing it, which takes seconds, and not in the current folder.
 _FIND_TORCH = """
@@ -33,21 +29,14 @@ class Tree:
         self._overlay = Overlay(Folder(root), root)
 
     def release(self, series: Series) -> Release:
-        return series.release_of(self._overlay.version, self._overlay.read_stock)
+        return self._overlay.release(series)
 
     def status(self) -> Status:
         return self._overlay.status("environment" if self._overlay.dist_info else "source tree")
 
     def apply(
-        self,
-        series: Series,
-        release: Release,
-        only: Collection[str] | None,
-        *,
-        check: bool,
-        force: bool,
+        self, series: Series, release: Release, stack: Sequence[Patch], *, check: bool, force: bool
     ) -> bool:
-        stack = series.installed(release, only)
         changes = self._overlay.apply(stack, release, series.stock_hashes(release), force=force)
         if check:
             transaction.check_inside(self.root, changes)
@@ -89,9 +78,7 @@ def _find_root(path: Path) -> Path:
                 advice=f"To make a patched copy: {command('torchquilt', 'wheel', '--from', path)}",
             )
         raise QuiltError(
-            f"{path} is not a PyTorch checkout, a source tree or a Python environment"
-            if path.exists()
-            else f"{path} does not exist",
+            faulty(path, "is not a PyTorch checkout, a source tree or a Python environment"),
             advice="Name the folder that holds torch/, or a Python: torchquilt status python",
         )
     found = subprocess.run([python, "-E", "-c", _FIND_TORCH], capture_output=True, text=True)

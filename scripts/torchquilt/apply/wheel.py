@@ -12,14 +12,12 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from torchquilt.apply.overlay import Overlay, Status
-from torchquilt.series.model import Series
-from torchquilt.series.releases import Release
-from torchquilt.stock.distribution import dist_version
-from torchquilt.system.cache import atomically
-from torchquilt.system.digests import file_sha256
-from torchquilt.system.errors import QuiltError
-from torchquilt.system.files import Archive, Changes
-from torchquilt.system.locks import lock_name
+from torchquilt.series import Release, Series
+from torchquilt.stock import wheel_name
+from torchquilt.system import Changes, QuiltError, Refusal, atomically, file_sha256, lock_name
+from torchquilt.system.files import Archive
+
+_UNUSABLE = (InvalidWheelFilename, zipfile.BadZipFile, zlib.error, EOFError, FileNotFoundError)
 
 
 @contextmanager
@@ -35,17 +33,11 @@ def open_wheel(path: Path, *, test: bool = False) -> Iterator[Archive]:
             if not files.dist_infos():
                 raise zipfile.BadZipFile("it has no torch-*.dist-info/RECORD")
             yield files
-    except (
-        InvalidWheelFilename,
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        FileNotFoundError,
-    ) as error:
-        raise QuiltError(
+    except _UNUSABLE as error:
+        raise Refusal(
             f"{path} is not a usable torch wheel",
             str(error),
-            advice="Nothing was changed. Fetch it again under its own name, "
+            advice="Fetch it again under its own name, "
             "or repack the official one: torchquilt wheel",
         ) from error
 
@@ -57,18 +49,15 @@ def check_wheel(series: Series, path: Path, release: Release | None = None) -> R
     with open_wheel(path, test=not official) as files:
         overlay = Overlay(files, path)
         if release is None:
-            return series.release_of(overlay.version, overlay.read_stock)
+            return overlay.release(series)
         with suppress(QuiltError):
             # A base from a checkout has no wheel of its own, so it borrows the binaries of any.
-            if (
-                not release.wheels
-                or Version(overlay.version).base_version == release.version.base_version
-                or series.release_of(overlay.version, overlay.read_stock) == release
-            ):
+            is_named = Version(overlay.version).base_version == release.version.base_version
+            if not release.wheels or is_named or overlay.release(series) == release:
                 return release
-    raise QuiltError(
+    raise Refusal(
         f"{path} is torch {overlay.version}, not {release.name}",
-        advice=f"Nothing was changed. Name a wheel of {release.name}, or leave --from out.",
+        advice=f"Name a wheel of {release.name}, or leave --from out.",
     )
 
 
@@ -89,8 +78,7 @@ def repack(series: Series, release: Release, source: Path, out: Path) -> Path:
         overlay = Overlay(files, source)
         changes = overlay.apply(stack, release, {}, own_version=True)
     assert overlay.dist_info
-    tags = source.name.split("-", 2)[2]
-    path = out / f"torch-{dist_version(overlay.dist_info)}-{tags}"
+    path = out / wheel_name(source, overlay.dist_info)
     with lock_name(path), atomically(path) as partial:
         shutil.copyfile(source, partial)
         if changes:
@@ -110,9 +98,8 @@ def rewrite(path: Path, changes: Changes, dist_info: str) -> None:
         modes = {member.filename: member.external_attr for member in stale}
         archive.repack([archive.remove(member) for member in stale])
         # The wheel format asks for the metadata at the end, and RECORD last of all.
-        for name in sorted(
-            changes, key=lambda n: (n.startswith(dist_info), n.endswith("/RECORD"), n)
-        ):
+        order = sorted(changes, key=lambda n: (n.startswith(dist_info), n.endswith("/RECORD"), n))
+        for name in order:
             if (data := changes[name]) is not None:
                 # Stored and undated, so that the bytes depend on neither zlib nor the clock.
                 member = zipfile.ZipInfo(name)

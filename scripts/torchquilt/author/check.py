@@ -1,21 +1,16 @@
 """What CI asks of patches/ without running torch: it is whole, current, and applies everywhere."""
 
-import logging
 from collections.abc import Iterator
 
-from torchquilt.apply.laying import apply_to_draft, for_wheel
-from torchquilt.prove.testrun import runnable_tests
-from torchquilt.series.model import STOCK_HASHES, Role, Series, form_path
-from torchquilt.series.releases import Release
-from torchquilt.stock.sources import has_sources, open_sources, source_hashes
-from torchquilt.system.cache import Cache
-from torchquilt.system.errors import QuiltError
-from torchquilt.system.files import Draft
-
-log = logging.getLogger(__name__)
+from torchquilt.apply import apply_to_draft, for_wheel
+from torchquilt.prove import runnable_tests
+from torchquilt.series import STOCK_HASHES, Release, Series, form_path
+from torchquilt.stock import has_sources, open_sources
+from torchquilt.stock.sources import source_hashes
+from torchquilt.system import Cache, Draft, QuiltError, log
 
 
-def problems(cache: Cache, series: Series) -> Iterator[str]:
+def problems_of(cache: Cache, series: Series) -> Iterator[str]:
     used = set()
     for name in series.entries:
         used.add(form_path(name))
@@ -31,7 +26,7 @@ def problems(cache: Cache, series: Series) -> Iterator[str]:
         if not runnable_tests(main):
             yield f"{path} adds no test file test/**/test_*.py"
         for release in series.releases:
-            if (port := series.port(name, release)) and series.role(name, release) is Role.PATCHED:
+            if (port := series.port(name, release)) and series.is_patched(name, release):
                 used.add(form_path(name, release))
                 if port.origin != main.digest:
                     yield (
@@ -60,9 +55,7 @@ def _release_problems(cache: Cache, series: Series, release: Release) -> Iterato
                 where = "the stock sources with only its needs"
                 apply_to_draft(Draft(sources), series.stack(release, [patch.name]), release, where)
         except QuiltError as error:
-            yield "\n  ".join(
-                [error.problem, *error.details, error.advice.removeprefix("Nothing was changed. ")]
-            )
+            yield "\n  ".join([error.problem, *error.details, error.advice])
         paths = {diff.path for patch in stack for diff in patch.diffs}
         hashes = source_hashes(sources, paths)
     if hashes != series.stock_hashes(release):

@@ -1,37 +1,30 @@
 """After a change on one release, bring the other releases' ports and the records up to date."""
 
-import logging
-import tempfile
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from torchquilt.apply.places import result_digest
+from torchquilt.apply import result_digest
 from torchquilt.author.merging import Edits, Fitter, Source, edits_between, merge
+from torchquilt.series import RESULTS, STOCK_HASHES, Forms, Patch, Release, Series
 from torchquilt.series.diffs import FileDiff, change_digest, joined, parse_diffs
 from torchquilt.series.folder import as_stored
-from torchquilt.series.model import RESULTS, STOCK_HASHES, Series, form_path
-from torchquilt.series.patch import Patch
-from torchquilt.series.releases import Release
-from torchquilt.stock.sources import has_sources, open_sources, source_hashes
-from torchquilt.system import git
-from torchquilt.system.cache import Cache
-from torchquilt.system.files import Changes
-
-log = logging.getLogger(__name__)
+from torchquilt.stock import has_sources, open_sources
+from torchquilt.stock.sources import source_hashes
+from torchquilt.system import Cache, git, log, scratch
 
 
 def follow(cache: Cache, old: Series, new: Series, edited: Release) -> Series:
     """`new`, which is `old` as changed on `edited`, with that change wherever it merges."""
     results = {release: new.results(release) for release in new.releases}
     default = new.releases.index(new.default)
-    with tempfile.TemporaryDirectory(prefix="torchquilt-") as scratch:
-        follower = _Follower(cache, Path(scratch), old, new, edited)
+    with scratch() as folder:
+        follower = _Follower(cache, folder, old, new, edited)
         for release in sorted(new.releases, key=lambda r: abs(new.releases.index(r) - default)):
             if release.wheels and (release == edited or _is_affected(old, new, release)):
-                files, results[release] = follower.rebuild(new, release)
-                new = new.with_files(files)
+                forms, results[release] = follower.rebuild(new, release)
+                new = new.with_forms(forms)
     lines = [
         f"{release.name} {results[release][patch.name]} {patch.name}\n"
         for release in new.releases
@@ -82,9 +75,9 @@ class _Follower:
         self._paths = sorted({d.path for stack in stacks for patch in stack for d in patch.diffs})
         self._stock: dict[Release, str] = {}
 
-    def rebuild(self, series: Series, release: Release) -> tuple[Changes, dict[str, str]]:
+    def rebuild(self, series: Series, release: Release) -> tuple[Forms, dict[str, str]]:
         """The release's ports, and the digest of each result."""
-        files: Changes = {}
+        forms: Forms = {}
         results, tree = {}, self._stock_tree(release)
         for form in series.stack(release):
             name, main = form.name, series.main(form.name)
@@ -97,24 +90,23 @@ class _Follower:
             diffs = self._diffs(tree, after, main, series.neighbours_form(name, release))
             form = replace(form, diffs=diffs, base=release.name, review=None)
             is_main = (set(diffs), form.message) == (set(main.diffs), main.message)
-            files[form_path(name, release)] = None if is_main else form.as_port_of(main).render()
+            forms[name, release] = None if is_main else form.as_port_of(main)
             results[name] = result_digest(form, partial(self._repo.blob, after))
             tree = after
-        return files, results
+        return forms, results
 
     def _carry(self, form: Patch, release: Release, tree: str) -> tuple[Patch, str]:
         """The form's message and origin, and the tree with it. Raises DoesNotApply."""
         old, name, main = self._old, form.name, self._new.main(form.name)
-        known = release in old.releases and any(p.name == name for p in old.stack(release))
+        known = release in old.releases and name in old.entries and old.is_patched(name, release)
         if release == self._edited or not known:
             form = replace(form, origin=form.origin or main.digest)
-            return form, self._repo.tree_with(tree, joined(form.diffs))
+            return form, self._fitter.apply(tree, joined(form.diffs))
         before, was = old.form(name, release), old.main(name)
         origin = form.origin or was.digest
         message = main.message if before.message == was.message else before.message
-        current = replace(
-            form, message=message, origin=main.digest if origin == was.digest else origin
-        )
+        renewed = main.digest if origin == was.digest else origin
+        current = replace(form, message=message, origin=renewed)
         ours = Source(before.diffs, partial(self._edits, old, release, name))
         if change_digest(was.diffs) == change_digest(main.diffs):
             return current, self._fitter.fit(tree, [ours, *self._main_if_alike(before)])

@@ -1,11 +1,12 @@
 """Fit a change to a git tree: with exact context if it can be, else by a three-way merge."""
 
+import functools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
-from torchquilt.series.diffs import FileDiff, joined
-from torchquilt.system import git
-from torchquilt.system.files import Changes
+from torchquilt.series import FileDiff, joined
+from torchquilt.system import Changes, git
 
 Edits = dict[str, tuple[bytes | None, bytes | None]]
 """By path, a whole file before and after. None is a file that does not exist."""
@@ -47,16 +48,12 @@ def merge(repo: git.Repo, tree: str, edits: Edits) -> str:
 class Fitter:
     def __init__(self, repo: git.Repo) -> None:
         self._repo = repo
-        self._applied: dict[tuple[str, str], str | None] = {}
+        self.apply = functools.cache(repo.tree_with)
 
     def exactly(self, tree: str, diffs: Sequence[FileDiff]) -> str | None:
-        key = (tree, joined(diffs))
-        if key not in self._applied:
-            try:
-                self._applied[key] = self._repo.tree_with(*key)
-            except git.DoesNotApply:
-                self._applied[key] = None
-        return self._applied[key]
+        with suppress(git.DoesNotApply):
+            return self.apply(tree, joined(diffs))
+        return None
 
     def fit(self, tree: str, sources: Sequence[Source]) -> str:
         """`tree` with the first source that fits. Raises DoesNotApply, for the first source."""

@@ -5,14 +5,10 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from torchquilt.apply.checkout import Checkout
-from torchquilt.series.model import Series
-from torchquilt.series.releases import Release, nearest
-from torchquilt.stock.distribution import read_commit
-from torchquilt.stock.download import offers
-from torchquilt.stock.sources import open_sources, take_snapshot
-from torchquilt.system.cache import Cache
-from torchquilt.system.errors import QuiltError
+from torchquilt.apply import Checkout
+from torchquilt.series import Release, Series, nearest
+from torchquilt.stock import offers, open_sources, read_commit, take_snapshot
+from torchquilt.system import Cache, QuiltError, Refusal
 
 
 def from_index(cache: Cache, series: Series, version: Version) -> Release:
@@ -20,9 +16,9 @@ def from_index(cache: Cache, series: Series, version: Version) -> Release:
     offered = offers(cache, str(version)).items()
     wheels = {name: offer.sha256 for name, offer in offered if offer.sha256 and "-win" not in name}
     if not wheels:
-        raise QuiltError(
+        raise Refusal(
             f"the package index has no wheel of torch {version}, or gives no hash for it",
-            advice="Nothing was changed. Check the version, or run: torchquilt port CHECKOUT",
+            advice="Check the version, or run: torchquilt port CHECKOUT",
         )
     name = Version(next(iter(wheels)).split("-")[1]).public
     release = Release(name, "", nearest(series.releases, version).requires, wheels)

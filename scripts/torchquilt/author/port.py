@@ -5,19 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from torchquilt.apply.commits import read_trailer
+from torchquilt.apply import read_trailer
 from torchquilt.author.export import with_commits
 from torchquilt.author.worktree import Marks, WorkTree
-from torchquilt.prove.outcomes import NO_ANSWER, Outcome
-from torchquilt.prove.testrun import Runner
-from torchquilt.series.diffs import change_digest
-from torchquilt.series.model import RELEASES, SERIES, Role, Series
-from torchquilt.series.order import range_for
-from torchquilt.series.patch import Patch
-from torchquilt.series.releases import Release, with_table
-from torchquilt.system import git
-from torchquilt.system.digests import short_digest
-from torchquilt.system.errors import QuiltError
+from torchquilt.prove import NO_ANSWER, Outcome, Runner
+from torchquilt.series import Entry, Patch, Role, Series, change_digest, range_for
+from torchquilt.series.releases import RELEASES, Release, with_table
+from torchquilt.system import QuiltError, Refusal, git, short_digest
 
 
 class Fate(StrEnum):
@@ -99,23 +93,19 @@ class Port:
             raise self._stopped(blocked)
         series = with_commits(self._tree, self._series)
         fates = {step.name: step.fate for step in self._steps}
-        if not self._release.wheels:
-            series = self._with_left_out(series, fates)
-        entries = []
-        for entry in series.text.entries:
-            guarded = {*entry.guarded(series.releases)}
-            if entry.name in fates:
-                before = self._series.entries[entry.name].guarded(series.releases)
-                wanted = {r for r in before if r != self._release}
-                wanted |= {self._release} if fates[entry.name] is Fate.NOT_NEEDED else set()
-                if wanted != guarded:
-                    entry = replace(entry, guard=range_for(wanted, series.releases))
-            entries.append(entry)
-        if tuple(entries) == series.text.entries:
-            return series
-        return series.with_files({SERIES: replace(series.text, entries=tuple(entries)).render()})
+        entries = [self._with_guard(entry, fates) for entry in series.entries.values()]
+        return series.with_forms({}, entries, self._with_left_out(series, fates))
 
-    def _with_left_out(self, series: Series, fates: Mapping[str, Fate]) -> Series:
+    def _with_guard(self, entry: Entry, fates: Mapping[str, Fate]) -> Entry:
+        if entry.name not in fates:
+            return entry
+        listed = self._series.releases
+        wanted = {*self._series.entries[entry.name].guarded(listed)} - {self._release}
+        wanted |= {self._release} if fates[entry.name] is Fate.NOT_NEEDED else set()
+        unchanged = wanted == {*entry.guarded(listed)}
+        return entry if unchanged else replace(entry, guard=range_for(wanted, listed))
+
+    def _with_left_out(self, series: Series, fates: Mapping[str, Fate]) -> bytes | None:
         """`submit` must tell a patch that was ruled out from one that is newer than the base."""
         base = series.release(self._release.name)
         judged = {*base.left_out, *self._tried, *self._tree.marks.skipped}
@@ -126,10 +116,9 @@ class Port:
             and fates.get(name, Fate.APPLIES) is not Fate.APPLIES
             and series.main(name).upstream_status != "backport"
         )
-        if left_out == base.left_out:
-            return series
-        text = with_table(series.files[RELEASES], base.name, {"left_out": left_out})
-        return series.with_files({RELEASES: text})
+        if base.wheels or left_out == base.left_out:
+            return None
+        return with_table(series.files[RELEASES], base.name, {"left_out": left_out})
 
     def _done(self) -> list[str]:
         commits = self._repo.log(f"{self._tree.marks.base}..HEAD")
@@ -145,18 +134,15 @@ class Port:
         done = self._done()
         begun = [name for name in [*done, self._picking()] if name in marks.forms]
         reasons = ["the checkout has moved"] if marks.base != stock else []
-        reasons += [
-            f"{name} has changed in patches/"
-            for name in begun
-            if marks.forms[name] != self._source_digest(name)
-        ]
+        changed = [name for name in begun if marks.forms[name] != self._source_digest(name)]
+        reasons += [f"{name} has changed in patches/" for name in changed]
         reasons += [f"it had --skip {name}" for name in marks.skipped if name not in skip]
         reasons += [f"{name} is already carried" for name in skip if name in done]
         if reasons:
-            raise QuiltError(
+            raise Refusal(
                 f"the port in {self._tree.root} cannot be resumed this way",
                 *reasons,
-                advice=f"Nothing was changed. To start again: {self._tree.set_aside_command()}",
+                advice=f"To start again: {self._tree.set_aside_command()}",
             )
 
     def _judge(self, name: str) -> Step | None:
@@ -171,11 +157,8 @@ class Port:
         run = self._runner.run(series.form(name, self._release), [])
         if not run.ids(*NO_ANSWER) and run.ids(Outcome.FAILED, Outcome.PASSED):
             self._runner.remember(run)
-            return (
-                None
-                if run.ids(Outcome.FAILED)
-                else Step(name, Fate.NOT_NEEDED, "its test passes on stock")
-            )
+            passes = Step(name, Fate.NOT_NEEDED, "its test passes on stock")
+            return None if run.ids(Outcome.FAILED) else passes
         why = (run.describe(run.ids(*NO_ANSWER, Outcome.SKIPPED)) or ["it has no test"])[0]
         # On a release older than all that have the patch, the feature is not there yet.
         too_old = series.role(name, self._release) is Role.NOT_APPLICABLE
@@ -196,7 +179,8 @@ class Port:
         # A real merge, with the base in the same repository: `git am -3` can misplace a hunk.
         source = self._nearest_form(name)
         base = self._series.release(source.base) if source.base else self._series.base(name)
-        below = [patch for patch in self._series.stack(base) if self._is_above(name, patch.name)]
+        order = list(self._series.entries)
+        below = [p for p in self._series.stack(base) if order.index(p.name) < order.index(name)]
         self._repo.cherry_pick(self._tree.build([*below, source], base))
         if paths := self._repo.unmerged():
             return Step(name, Fate.CONFLICTS, ", ".join(paths))
@@ -206,11 +190,8 @@ class Port:
         """The release's own port, the main form, then other ports that are up to date."""
         series, main = self._series, self._series.main(name)
         ports = [series.form(name, r) for r in reversed(series.releases) if series.port(name, r)]
-        return [
-            series.form(name, self._release),
-            main,
-            *(p for p in ports if p.origin == main.digest),
-        ]
+        current = [port for port in ports if port.origin == main.digest]
+        return [series.form(name, self._release), main, *current]
 
     def _nearest_form(self, name: str) -> Patch:
         """The form whose base is the fewest releases away, which gives the smallest merge.
@@ -223,10 +204,6 @@ class Port:
             self._forms(name),
             key=lambda patch: abs(names.index(patch.base or default) - here) or len(names),
         )
-
-    def _is_above(self, name: str, other: str) -> bool:
-        order = list(self._series.entries)
-        return order.index(other) < order.index(name)
 
     def _blocked(self) -> Step | None:
         return next((s for s in self._steps if s.fate in (Fate.CONFLICTS, Fate.UNDECIDED)), None)

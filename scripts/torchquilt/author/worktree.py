@@ -4,21 +4,15 @@ import json
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from torchquilt.apply.commits import commit_patch
-from torchquilt.apply.laying import explaining_misfit
-from torchquilt.series.diffs import joined
+from torchquilt.apply import commit_patch, explaining_misfit
+from torchquilt.series import Patch, Release, Series, joined
 from torchquilt.series.folder import INSTALLED_FOLDER
-from torchquilt.series.model import Series
-from torchquilt.series.patch import Patch
-from torchquilt.series.releases import Release
-from torchquilt.stock.sources import open_sources, python_files
-from torchquilt.system import git
-from torchquilt.system.cache import Cache, atomically
-from torchquilt.system.digests import sha256
-from torchquilt.system.errors import QuiltError, command
+from torchquilt.stock import open_sources, python_files
+from torchquilt.system import Cache, QuiltError, Refusal, atomically, command, git, sha256
 
 FORMAT = 1
 BRANCH = "series"
+_MARKS = ".git/torchquilt.json"
 
 
 @dataclass
@@ -70,9 +64,9 @@ class WorkTree:
             self.repo.drop_locks()
             self.reset(self.marks.moving_to, self.marks)
         if self.repo.branch() != f"refs/heads/{BRANCH}" and not self.repo.is_busy():
-            raise QuiltError(
+            raise Refusal(
                 f"{root} is not on its branch, {BRANCH}",
-                advice=f"Nothing was changed. Run: {command('git', '-C', root, 'switch', BRANCH)}",
+                advice=f"Run: {self.repo.command('switch', BRANCH)}",
             )
 
     def stock(self, release: Release) -> str:
@@ -98,22 +92,21 @@ class WorkTree:
                 tip = self.commit(tip, patch)
         return tip
 
-    def has_unexported_work(self) -> bool:
-        repo = self.repo
-        return (
-            repo.is_busy()
-            or repo.resolve() != self.marks.head
-            or bool(repo.uncommitted(untracked=True))
-        )
+    def edit(self, series: Series) -> None:
+        """Bring the tree to the series, unless that would overwrite work."""
+        self.require_exported()
+        tip = self.build(series.stack(self.release), self.release)
+        self.reset(tip, Marks(tip, self.stock(self.release), form_digests(series, self.release)))
 
     def require_exported(self) -> None:
-        if self.marks.porting or self.has_unexported_work():
+        repo, marks = self.repo, self.marks
+        has_commits = repo.is_busy() or repo.resolve() != marks.head
+        if marks.porting or has_commits or repo.uncommitted(untracked=True):
             verb = ("port",) if self.marks.porting else ("export", "--release")
             finish = command("torchquilt", *verb, self.release.name)
-            raise QuiltError(
+            raise Refusal(
                 f"{self.root} has work that is not in patches/",
-                advice=f"Nothing was changed. Finish it with: {finish}\n"
-                f"Or set it aside: {self.set_aside_command()}",
+                advice=f"Finish it with: {finish}\nOr set it aside: {self.set_aside_command()}",
             )
 
     def set_aside_command(self) -> str:
@@ -132,24 +125,15 @@ class WorkTree:
         self.save_marks()
 
     def save_marks(self) -> None:
-        with atomically(self.repo.git_path("torchquilt.json")) as partial:
+        with atomically(self.repo.root / _MARKS) as partial:
             partial.write_text(json.dumps(asdict(self.marks)))
 
     def _read_marks(self) -> Marks:
-        path = self.root / ".git" / "torchquilt.json"
+        path = self.root / _MARKS
         fields = json.loads(path.read_text()) if path.exists() else {}
         if fields.get("format") != FORMAT:
-            raise QuiltError(
+            raise Refusal(
                 f"{self.root} is not a work tree that this torchquilt can read",
-                advice="Nothing was changed. Set it aside: "
-                + command("mv", self.root, f"{self.root}.old"),
+                advice="Set it aside: " + command("mv", self.root, f"{self.root}.old"),
             )
         return Marks(**fields)
-
-
-def edit(tree: WorkTree, series: Series) -> None:
-    """Bring the tree to the series, unless that would overwrite work."""
-    tree.require_exported()
-    release = tree.release
-    tip = tree.build(series.stack(release), release)
-    tree.reset(tip, Marks(tip, tree.stock(release), form_digests(series, release)))

@@ -1,14 +1,10 @@
 """A shallow clone of a release's recorded commit, with its submodules."""
 
-import logging
 import os
 from pathlib import Path
 
-from torchquilt.series.releases import Release
-from torchquilt.system import git
-from torchquilt.system.errors import QuiltError
-
-log = logging.getLogger(__name__)
+from torchquilt.series import Release
+from torchquilt.system import QuiltError, git, log
 
 UPSTREAM = "https://github.com/pytorch/pytorch.git"
 

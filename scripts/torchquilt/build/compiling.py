@@ -1,7 +1,6 @@
 """Run upstream's own build, which drives cmake and ninja, and follow its output."""
 
 import json
-import logging
 import os
 import re
 import signal
@@ -12,18 +11,21 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from torchquilt.build.failure import explain
 from torchquilt.build.plan import Plan
-from torchquilt.prove.environments import Environment, create, once
-from torchquilt.series.releases import Release
-from torchquilt.system.cache import Cache, remove
-from torchquilt.system.digests import short_digest
-from torchquilt.system.errors import QuiltError
-
-log = logging.getLogger(__name__)
+from torchquilt.prove import Environment, create
+from torchquilt.series import Release
+from torchquilt.system import Cache, QuiltError, log, parsing, remove, short_digest
 
 _STEP = re.compile(rb"\[(\d+)/(\d+)\] (.*\S)")
 _SECONDS_BETWEEN_REPORTS = 20
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+# Not indented, as quoted source is, and not a warning that mentions an error.
+_ERROR = re.compile(
+    r"(?!\s|.*\b(warning|note):).*?(\berror( #?\w+)? ?:|undefined reference|\bKilled\b|fatal +:)"
+)
+_END_OF_STEP = re.compile(r"\[\d+/\d+\] |FAILED: |ninja: |-- ")
+_OUT_OF_MEMORY = re.compile(r"\bKilled\b|out of memory|memory exhausted|code=137")
+_SHOWN = 10
 
 
 def own_folder(root: Path) -> Path:
@@ -60,7 +62,7 @@ class Compilation:
         with suppress(FileNotFoundError):
             self.log.replace(self.log.with_name("previous.log"))
         if self._follow(words):
-            raise explain(self.log)
+            raise _first_failure(self.log)
         return next(out.glob("*.whl"))
 
     def _forget_another_configuration(self) -> None:
@@ -120,14 +122,44 @@ def _interrupt(process: subprocess.Popen[bytes]) -> None:
         os.killpg(process.pid, signal.SIGKILL)
 
 
+def _first_failure(path: Path) -> QuiltError:
+    """Finds the first real error in the log of a failed build."""
+    lines = _COLOUR.sub("", path.read_text(errors="replace")).splitlines()
+    shown = [line[:240] for line in _first_error(lines) or lines[-_SHOWN:] if line.strip()]
+    text = "\n".join(shown)
+    if "No space left" in text:
+        remedy = "Free some disk space"
+    else:
+        remedy = "Memory ran out: lower --jobs" if _OUT_OF_MEMORY.search(text) else "Mend that"
+    return QuiltError(
+        "the build failed",
+        text,
+        f"log: {path}",
+        advice=f"What is compiled is kept. {remedy}, then run the command again.",
+    )
+
+
+def _first_error(lines: list[str]) -> list[str]:
+    for number, line in enumerate(lines):
+        if line.startswith("CMake Error"):
+            return [line, *_rest_of_step(lines[number + 1 :])[:_SHOWN]]
+        if line.startswith("FAILED: "):
+            # ninja repeats the command first, which is thousands of characters of flags.
+            output = _rest_of_step(lines[number + 2 :])
+            first = next((n for n, text in enumerate(output) if _ERROR.match(text)), None)
+            return [line, *(output[-_SHOWN:] if first is None else output[first:][:_SHOWN])]
+    return []
+
+
+def _rest_of_step(lines: list[str]) -> list[str]:
+    end = next((n for n, line in enumerate(lines) if _END_OF_STEP.match(line)), len(lines))
+    return lines[:end]
+
+
 def _build_system(root: Path) -> dict[str, object]:
     path = root / "pyproject.toml"
-    try:
+    with parsing(f"cannot read {path}", "Correct it, then run the command again.", QuiltError):
         table = tomllib.loads(path.read_text("utf-8")) if path.exists() else {}
-    except ValueError as error:
-        raise QuiltError(
-            f"cannot read {path}", str(error), advice="Correct it, then run the command again."
-        ) from error
     return dict(table.get("build-system", {}))
 
 
@@ -139,4 +171,4 @@ def _install_tools(cache: Cache, release: Release, python: Path, wanted: list[st
         log.info("Installing cmake, ninja and the tree's build requirements, once")
         create(cache, path, python, ["--", *wanted], doing="install the build requirements")
 
-    return Environment(once(cache, root, install))
+    return Environment(cache.once(root, install))

@@ -13,9 +13,7 @@ from packaging.version import Version
 from torchquilt.build.compiling import own_folder
 from torchquilt.build.plan import Plan
 from torchquilt.build.toolkit import Toolkit, Unusable
-from torchquilt.system import git
-from torchquilt.system.errors import command
-from torchquilt.system.files import Folder
+from torchquilt.system import Folder, command, git
 
 _TOOLKIT_HEADERS = ("cublas_v2.h", "cufft.h", "curand.h", "cusolverDn.h", "cusparse.h", "nvrtc.h")
 _FIRST_FOR_CUDA_13 = Version("2.9.0a0")
@@ -93,11 +91,8 @@ def _nccl(plan: Plan) -> Iterator[str]:
     headers = _nccl_folders(plan, "NCCL_INCLUDE_DIR", "include")
     libraries = _nccl_folders(plan, "NCCL_LIB_DIR", "lib", "lib64", "lib/*-linux-gnu")
     library = "libnccl_static.a" if plan.is_on("USE_STATIC_NCCL") else "libnccl.so"
-    missing = [
-        name
-        for name, folders in (("nccl.h", headers), (library, libraries))
-        if not any((folder / name).exists() for folder in folders)
-    ]
+    wanted = {"nccl.h": headers, library: libraries}
+    missing = [name for name in wanted if not any((f / name).exists() for f in wanted[name])]
     if missing:
         yield (
             f"NCCL: the system has no {' and no '.join(missing)}. "
@@ -123,11 +118,8 @@ def submodule_problems(plan: Plan, root: Path, *, force: bool) -> Iterator[str]:
     is_clone = (root / ".git").exists()
     states = git.Repo(root, own=False).submodules() if is_clone and listed else []
     update = command("git", "-C", root, "submodule", "update", "--init", "--recursive")
-    if empty := [
-        path
-        for path in dict.fromkeys([*listed, *(path for _, path in states)])
-        if all(entry.name == ".git" for entry in (root / path).glob("*"))
-    ]:
+    paths = dict.fromkeys([*listed, *(path for _, path in states)])
+    if empty := [p for p in paths if all(entry.name == ".git" for entry in (root / p).glob("*"))]:
         remedy = f"Run: {update}" if is_clone else "Use a recursive clone."
         yield f"submodules: nothing is in {', '.join(empty)}. {remedy}"
     elif (root / "third_party/gloo.BUILD").exists() and not (root / "third_party/gloo").exists():

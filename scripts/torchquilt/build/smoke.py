@@ -5,9 +5,8 @@ import tempfile
 from pathlib import Path
 
 from torchquilt.build.plan import Plan
-from torchquilt.prove.environments import create
-from torchquilt.system.cache import Cache
-from torchquilt.system.errors import QuiltError
+from torchquilt.prove import create
+from torchquilt.system import Cache, QuiltError
 
 _SCRIPT = Path(__file__).with_name("inside") / "collective.py"
 _TIMEOUT = 600

@@ -13,12 +13,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import BinaryIO
 
-from torchquilt.series.folder import default_folder, load_series
-from torchquilt.series.model import Series
-from torchquilt.system import transaction
-from torchquilt.system.cache import Cache, default_root
-from torchquilt.system.errors import QuiltError
-from torchquilt.system.locks import lock_folder
+from torchquilt.cli.options import Call, Parser
+from torchquilt.series import default_folder
+from torchquilt.system import Cache, QuiltError, Refusal, default_root, log
 
 _COMMANDS = (
     "list apply revert status wheel mails build run verify suite "
@@ -26,7 +23,7 @@ _COMMANDS = (
 )
 
 
-def parser() -> argparse.ArgumentParser:
+def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
         prog="torchquilt",
         description="Carry a series of patches to PyTorch's DTensor, FSDP and DDP.",
@@ -39,8 +36,10 @@ def parser() -> argparse.ArgumentParser:
         default=os.environ.get("TORCHQUILT_PATCHES") or default_folder(),
         help="the series to use (default: $TORCHQUILT_PATCHES, or the one that came with the tool)",
     )
-    commands = top.add_subparsers(metavar="COMMAND", required=True)
-    for name in _COMMANDS.split():
+    commands = top.add_subparsers(metavar="COMMAND", required=True, parser_class=Parser)
+    # Only the command that is called is imported: submit's ghstack is slow to load.
+    called = argv[2:3] if "--patches" in argv[:1] else argv[:1]
+    for name in [name for name in _COMMANDS.split() if name in called] or _COMMANDS.split():
         module = import_module(f"{__name__}.{name}")
         sub = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         sub.set_defaults(command=module.run)
@@ -49,22 +48,14 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = parser().parse_args(argv)
+    argv = sys.argv[1:] if argv is None else argv
+    args = _parser(argv).parse_args(argv, Call(cache=Cache(default_root(), _progress)))
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("torchquilt").setLevel(logging.INFO)
+    log.setLevel(logging.INFO)
     # As an exception, so that transactions roll back and ranks are stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    cache = Cache(default_root(), _progress)
-    folder = args.patches.resolve()
-
-    def load() -> Series:
-        if (folder / transaction.JOURNAL).exists():
-            with lock_folder(folder):
-                transaction.recover(folder)
-        return load_series(folder)
-
     try:
-        return int(args.command(args, cache, load) or 0)
+        return int(args.command(args) or 0)
     except QuiltError as error:
         print(f"error: {error}", file=sys.stderr)
     except BrokenPipeError:
@@ -72,8 +63,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "Free some space (see: torchquilt cache)" if full else "Remove that cause"
-        print(f"error: {error}", file=sys.stderr)
-        print(f"Nothing was changed. {remedy}, then run the command again.", file=sys.stderr)
+        refusal = Refusal(str(error), advice=f"{remedy}, then run the command again.")
+        print(f"error: {refusal}", file=sys.stderr)
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130

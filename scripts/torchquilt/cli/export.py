@@ -1,65 +1,35 @@
 """Write a work tree's commits back to patches/."""
 
-import tempfile
-from argparse import ArgumentParser, Namespace
-from contextlib import nullcontext
-from pathlib import Path
-
-from torchquilt.author import export as exporting
-from torchquilt.author import worktree
-from torchquilt.author.worktree import WorkTree, work_folder
-from torchquilt.cli import options
-from torchquilt.cli.options import LoadSeries
-from torchquilt.series.folder import unwritten, write_series
-from torchquilt.series.model import Series
-from torchquilt.system.cache import Cache
-from torchquilt.system.errors import QuiltError
-from torchquilt.system.locks import lock_name
+from torchquilt.author import WorkTree, exported_from, work_folder
+from torchquilt.cli.options import Call, Parser
+from torchquilt.series import Series, unwritten, write_series
+from torchquilt.system import QuiltError, Refusal, lock_name, scratch
 
 
-def add_options(sub: ArgumentParser) -> None:
-    options.add_release(sub)
-    sub.add_argument("--check", action="store_true", help="write nothing; fail if it would")
-    sub.add_argument(
-        "--reviewed",
-        nargs="+",
-        default=[],
-        metavar="NAME",
-        help="these ports are up to date as they are",
-    )
+def add_options(sub: Parser) -> None:
+    sub.release()
+    sub.flag("--check", "write nothing; fail if it would")
+    sub.words("--reviewed", "these ports are up to date as they are")
 
 
-def run(args: Namespace, cache: Cache, load: LoadSeries) -> int:
-    series = load()
-    release = series.release(args.release)
-    root = work_folder(series, release)
-    with lock_name(root) if (has_tree := root.exists()) else nullcontext():
-        if has_tree:
-            tree = WorkTree(cache, release, root)
-            exported = exporting.export(tree, series, args.reviewed)
-        elif args.check:
-            with tempfile.TemporaryDirectory(prefix="torchquilt-") as scratch:
-                tree = WorkTree(cache, release, Path(scratch, "tree"))
-                worktree.edit(tree, series)
-                exported = exporting.export(tree, series, args.reviewed)
-        else:
-            raise QuiltError(
-                f"there is no work tree at {root}",
-                advice=f"To make one: torchquilt edit --release {release.name}",
-            )
+def run(args: Call) -> None:
+    series, release = args.series, args.chosen_release()
+    has_tree = (root := work_folder(series, release)).exists()
+    if not (has_tree or args.check):
+        advice = f"To make one: torchquilt edit --release {release.name}"
+        raise QuiltError(f"there is no work tree at {root}", advice=advice)
+    with lock_name(root) if has_tree else scratch() as folder:
+        tree = WorkTree(args.cache, release, folder / "tree" if folder else root)
+        if not has_tree:
+            tree.edit(series)
+        exported = exported_from(tree, series, args.reviewed)
         if not args.check:
-            save(tree, series, exported)
-            return 0
+            return save(tree, series, exported)
     if changes := unwritten(exported):
-        verbs = ["export"] if root.exists() else ["edit", "export"]
+        verbs = ["export"] if has_tree else ["edit", "export"]
         remedy = " && ".join(f"torchquilt {verb} --release {release.name}" for verb in verbs)
-        raise QuiltError(
-            "an export would change patches/",
-            *changes,
-            advice=f"Nothing was changed. Run: {remedy}",
-        )
+        raise Refusal("an export would change patches/", *changes, advice=f"Run: {remedy}")
     print(f"An export for {release.name} changes nothing")
-    return 0
 
 
 def save(tree: WorkTree, old: Series, new: Series) -> None:

@@ -1,46 +1,76 @@
-"""Options that several commands have, and their values."""
+"""What commands share: their options, the cache and the series."""
 
 import argparse
 import re
-from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
-from torchquilt.apply.wheel import check_wheel
-from torchquilt.prove.testrun import DEFAULT_TIMEOUT
-from torchquilt.series.model import Series
-from torchquilt.series.releases import Release
+from torchquilt.apply import check_wheel
+from torchquilt.prove import Environments
+from torchquilt.series import Release, Series, load_series
+from torchquilt.system import Cache, lock_folder, transaction
 
-LoadSeries = Callable[[], Series]
 TARGET = "a git checkout of PyTorch, a source tree, an environment's folder or its Python"
 WHICH = "the torch release (default: the one that releases.toml names)"
 
 
-def add_release(sub: ArgumentParser, text: str = WHICH) -> None:
-    sub.add_argument("--release", metavar="R", help=text)
+class Parser(argparse.ArgumentParser):
+    def flag(self, name: str, text: str) -> None:
+        self.add_argument(name, action="store_true", help=text)
+
+    def words(self, name: str, text: str, metavar: str = "NAME") -> None:
+        self.add_argument(name, nargs="+", default=[], metavar=metavar, help=text)
+
+    def checkout(self, text: str, nargs: str | None = "?") -> None:
+        self.add_argument("checkout", nargs=nargs, type=absolute, metavar="CHECKOUT", help=text)
+
+    def release(self, text: str = WHICH) -> None:
+        self.add_argument("--release", metavar="R", help=text)
+
+    def wheel(self) -> None:
+        text = "a torch wheel, in place of the official one"
+        self.add_argument("--from", dest="wheel", type=Path, metavar="FILE", help=text)
+
+    def only(self) -> None:
+        text = "these patches or topics, and what they need"
+        self.add_argument("--only", nargs="+", metavar="NAME", help=text)
+
+    def jobs(self, text: str = "files at once (default: by cores)") -> None:
+        self.add_argument("--jobs", type=count, metavar="N", help=text)
+
+    def timeout(self, default: int, scope: str, kind: Callable[[str], float] = float) -> None:
+        text = f"for one {scope} (default: {default})"
+        self.add_argument("--timeout", type=kind, default=default, metavar="SECONDS", help=text)
 
 
-def add_wheel(sub: ArgumentParser) -> None:
-    text = "a torch wheel, in place of the official one"
-    sub.add_argument("--from", dest="wheel", type=Path, metavar="FILE", help=text)
+class Call(argparse.Namespace):
+    """One call of a command, with an attribute for each of its options."""
+
+    cache: Cache
+    wheel: Path | None = None
+
+    @cached_property
+    def series(self) -> Series:
+        folder = self.patches.resolve()
+        if (folder / transaction.JOURNAL).exists():
+            with lock_folder(folder):
+                transaction.recover(folder)
+        return load_series(folder)
+
+    def chosen_release(self) -> Release:
+        """--release, or else the release of the wheel in --from, or else the default."""
+        release = self.series.release(self.release)
+        if self.wheel:
+            return check_wheel(self.series, self.wheel, release if self.release else None)
+        return release
+
+    def environments(self, release: Release) -> Environments:
+        return Environments(self.cache, self.series, release, self.wheel)
 
 
-def add_only(sub: ArgumentParser) -> None:
-    text = "these patches or topics, and what they need"
-    sub.add_argument("--only", nargs="+", metavar="NAME", help=text)
-
-
-def add_timeout(sub: ArgumentParser) -> None:
-    text = "for one run of a patch's tests (default: %(default)s)"
-    sub.add_argument("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help=text)
-
-
-def chosen_release(args: Namespace, series: Series) -> Release:
-    """--release, or else the release of the wheel in --from, or else the default."""
-    release = series.release(args.release)
-    if args.wheel:
-        return check_wheel(series, args.wheel, release if args.release else None)
-    return release
+def absolute(text: str) -> Path:
+    return Path(text).expanduser().resolve()
 
 
 def count(text: str) -> int:

@@ -1,24 +1,17 @@
 """Take the series off again."""
 
-from argparse import ArgumentParser, Namespace
-
-from torchquilt.apply.target import open_target
-from torchquilt.cli import options
-from torchquilt.cli.options import LoadSeries
-from torchquilt.system.cache import Cache
+from torchquilt.apply import open_target
+from torchquilt.cli.options import TARGET, Call, Parser
 
 
-def add_options(sub: ArgumentParser) -> None:
-    sub.add_argument("target", metavar="TARGET", help=options.TARGET)
-    sub.add_argument("--force", action="store_true", help="go on although files were edited")
+def add_options(sub: Parser) -> None:
+    sub.add_argument("target", metavar="TARGET", help=TARGET)
+    sub.flag("--force", "go on although files were edited")
 
 
-def run(args: Namespace, cache: Cache, load: LoadSeries) -> None:
+def run(args: Call) -> None:
     with open_target(args.target) as target:
         notes = target.status().notes
         reverted = target.revert(force=args.force)
-    print(
-        f"Reverted {target.root}"
-        if reverted
-        else "\n  ".join([f"Nothing is applied to {target.root}", *notes])
-    )
+    nothing = "\n  ".join([f"Nothing is applied to {target.root}", *notes])
+    print(f"Reverted {target.root}" if reverted else nothing)

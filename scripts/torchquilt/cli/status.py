@@ -1,26 +1,21 @@
 """Show what is applied, and whether it has been edited."""
 
-from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from torchquilt.apply.overlay import Status
-from torchquilt.apply.target import open_target
-from torchquilt.apply.wheel import wheel_status
-from torchquilt.cli import options
-from torchquilt.cli.options import LoadSeries
-from torchquilt.series.model import Series
-from torchquilt.system.cache import Cache
-from torchquilt.system.errors import QuiltError
+from torchquilt.apply import Status, open_target, wheel_status
+from torchquilt.cli.options import TARGET, Call, Parser
+from torchquilt.series import Series
+from torchquilt.system import QuiltError
 
 
-def add_options(sub: ArgumentParser) -> None:
-    sub.add_argument("target", metavar="TARGET", help=f"{options.TARGET}, or a wheel")
+def add_options(sub: Parser) -> None:
+    sub.add_argument("target", metavar="TARGET", help=f"{TARGET}, or a wheel")
 
 
-def run(args: Namespace, cache: Cache, load: LoadSeries) -> None:
-    series = load()
+def run(args: Call) -> None:
+    series = args.series
     if args.target.endswith(".whl"):
         found = wheel_status(Path(args.target))
         print(f"{args.target}: wheel of torch {found.version}")

@@ -1,34 +1,21 @@
 """Cached Python environments: one stock installation a release, and cheap copies of it."""
 
-import logging
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from pathlib import Path
 
-from torchquilt.apply.laying import for_wheel
-from torchquilt.apply.overlay import Overlay
-from torchquilt.apply.stamp import stack_digest
-from torchquilt.series.model import Series
-from torchquilt.series.patch import Patch
-from torchquilt.series.releases import Release, nearest, python_of
-from torchquilt.stock import distribution
-from torchquilt.stock.download import RUNNING_PYTHON, fetch
-from torchquilt.stock.sources import open_sources, python_files
-from torchquilt.system import transaction
-from torchquilt.system.cache import Cache, atomically
+from torchquilt.apply import Overlay, for_wheel, stack_digest
+from torchquilt.series import Patch, Release, Series, nearest, python_of
+from torchquilt.stock import RUNNING_PYTHON, distribution, fetch, open_sources, python_files
+from torchquilt.system import Cache, QuiltError, atomically, log, transaction, try_acquire, uv
 from torchquilt.system.digests import file_sha256, short_digest
-from torchquilt.system.errors import QuiltError
 from torchquilt.system.files import Draft, Folder, bytecode_of
-from torchquilt.system.locks import try_acquire
-from torchquilt.system.uv import UvError, uv
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -78,20 +65,11 @@ def create(
     seed: bool = False,
 ) -> Environment:
     """A new environment, with each of `installs` as the arguments of one `uv pip install`."""
-    uv(cache, "venv", "--relocatable", *["--seed"] * seed, f"--python={python}", root, doing=doing)
+    options = ["--relocatable", *["--seed"] * seed, f"--python={python}"]
+    uv.run(cache, "venv", *options, root, doing=doing)
     for words in installs:
-        uv(cache, "pip", "install", f"--python={root}", *words, doing=doing)
+        uv.run(cache, "pip", "install", f"--python={root}", *words, doing=doing)
     return Environment(root)
-
-
-def once(cache: Cache, path: Path, make: Callable[[Path], object]) -> Path:
-    """An entry of the cache, kept while we run. If it is missing, `make` builds it elsewhere."""
-    cache.hold(path)
-    with cache.lock(path):
-        if not path.exists():
-            with atomically(path) as partial:
-                make(partial)
-    return path
 
 
 def _link_or_copy(source: str, destination: str) -> None:
@@ -147,18 +125,15 @@ class Environments:
                 shutil.copytree(stock, path, symlinks=True, copy_function=_link_or_copy)
             Environment(path).patch(stack, self.release)
 
-        return Environment(once(self.cache, stock.with_name(f"{stock.name}-{label}"), make))
+        return Environment(self.cache.once(stock.with_name(f"{stock.name}-{label}"), make))
 
     @cached_property
     def _python(self) -> tuple[str, str]:
         """An installed interpreter, and the name of the wheel for it."""
         wheels = {python_of(self._wheel.name): ""} if self._wheel else self._built.native_wheels()
         for version in sorted(wheels, key=lambda version: version != RUNNING_PYTHON):
-            try:
-                found = uv(self.cache, "python", "find", "--system", version, doing="find Python")
-            except UvError:
-                continue
-            return os.path.realpath(found.strip()), wheels[version]
+            if python := uv.find_python(self.cache, version):
+                return str(python), wheels[version]
         if not wheels:
             raise QuiltError(
                 f"torch {self._built.name} has no recorded wheel for this platform",

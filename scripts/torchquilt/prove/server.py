@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 from torchquilt.prove.environments import Environment
 from torchquilt.prove.outcomes import Outcome, Result, judge, timed_out
-from torchquilt.system.errors import QuiltError
+from torchquilt.system import QuiltError
 
 INSIDE = Path(__file__).with_name("inside")
 IMPORT_TIMEOUT = 600

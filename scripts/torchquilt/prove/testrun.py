@@ -2,9 +2,7 @@
 
 import atexit
 import json
-import logging
 import re
-import tempfile
 import threading
 import time
 from collections import defaultdict
@@ -14,18 +12,13 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from torchquilt.apply.stamp import stack_digest
+from torchquilt.apply import lay, stack_digest
 from torchquilt.prove.environments import Environments
 from torchquilt.prove.outcomes import Outcome, Result, timed_out
 from torchquilt.prove.server import DEFAULT_JOBS, Lost, Server
-from torchquilt.series.diffs import joined
-from torchquilt.series.patch import Patch
-from torchquilt.system import git, transaction
-from torchquilt.system.cache import atomically
-from torchquilt.system.digests import short_digest
-from torchquilt.system.files import Draft, Folder
-
-log = logging.getLogger(__name__)
+from torchquilt.series import Patch, joined
+from torchquilt.system import Draft, Folder, atomically, log, scratch, short_digest, transaction
+from torchquilt.system.errors import UNCHANGED
 
 DEFAULT_TIMEOUT = 900
 _HARNESS = ["torch.testing._internal.distributed._tensor.common_dtensor"]
@@ -94,11 +87,8 @@ class Runner:
         fresh: bool = False,
         jobs: int | None = None,
     ) -> None:
-        self.release = environments.release
-        self._environments = environments
-        self._cache = environments.cache
-        self._timeout = timeout
-        self._fresh = fresh
+        self.release, self._cache = environments.release, environments.cache
+        self._environments, self._timeout, self._fresh = environments, timeout, fresh
         self._pool = ThreadPoolExecutor(jobs or DEFAULT_JOBS)
         self._runs: dict[Path, Future[Run]] = {}
         self._stock = Server(environments.borrowed([]), preload=_HARNESS)
@@ -136,11 +126,8 @@ class Runner:
             partial.write_text(json.dumps(run.results))
 
     def require_torch(self) -> None:
-        self._stock.require_torch(
-            f"torch {self.release.name}",
-            "Nothing was changed. Name a wheel that was built from the same sources, such as a "
-            "nightly, with --from FILE.",
-        )
+        wheel = "a wheel that was built from the same sources, such as a nightly, with --from FILE"
+        self._stock.require_torch(f"torch {self.release.name}", f"{UNCHANGED}Name {wheel}.")
 
     def close(self) -> None:
         """End the runs that are left."""
@@ -158,10 +145,8 @@ class Runner:
         if self._fresh or not (stored := path.with_suffix(".json")).exists():
             return False
         rows = json.loads(stored.read_text())
-        self._runs[path] = Future()
-        self._runs[path].set_result(
-            Run({t: (Outcome(o), why) for t, (o, why) in rows.items()}, path)
-        )
+        results = {test: (Outcome(outcome), why) for test, (outcome, why) in rows.items()}
+        self._runs.setdefault(path, Future()).set_result(Run(results, path))
         return True
 
     def _execute(self, server: Server, job: Job, path: Path, left: set[Path]) -> Run:
@@ -169,12 +154,11 @@ class Runner:
         patch, applied = job
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with self._cache.lock(path), tempfile.TemporaryDirectory(prefix="tq-") as name:
+            with self._cache.lock(path), scratch("tq-") as root:
                 path.with_suffix(".json").unlink(missing_ok=True)
                 path.write_bytes(b"")
-                root = Path(name).resolve()
                 draft, new = Draft(Folder(root)), [diff for diff in patch.tests if diff.creates]
-                git.apply_diff(draft, [diff.path for diff in new], joined(new))
+                lay(draft, new)
                 transaction.commit(root, draft.changes())
                 # A test takes all GPUs.
                 with self._gpus if server.start()[1] else nullcontext():

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from torchquilt.prove.outcomes import NO_ANSWER, Outcome
 from torchquilt.prove.testrun import Run, Runner, runnable_tests
-from torchquilt.series.model import Role, Series
-from torchquilt.series.patch import Patch
-from torchquilt.system.errors import QuiltError
+from torchquilt.series import Patch, Role, Series
+from torchquilt.system import QuiltError
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class _NotProven(Exception):
         self.summary, self.details, self.log = summary, run.describe(tests), run.log
 
 
-def verify(
+def verdicts(
     series: Series, runner: Runner, names: Collection[str] | None, *, green_only: bool = False
 ) -> Iterator[Verdict]:
     """A verdict for each patch and guard of the runner's release, or for those named."""

@@ -1,10 +1,11 @@
 """Git's unified diff, split by file and checked before git or a target sees it."""
 
+import functools
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from torchquilt.system.digests import short_digest
+from torchquilt.system import short_digest
 
 START = re.compile(r"^(?=diff --git )", re.MULTILINE)
 _HUNK = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
@@ -17,8 +18,8 @@ _SIGNATURE = re.compile(r"(-- ?\n[^\n]*)?\s*")
 class FileDiff:
     path: str
     text: str
-    creates: bool
-    changed_lines: tuple[str, ...]
+    creates: bool = field(compare=False)
+    changed_lines: tuple[str, ...] = field(compare=False)
 
     @property
     def is_test(self) -> bool:
@@ -48,7 +49,8 @@ def parse_diffs(text: str) -> tuple[FileDiff, ...]:
     return tuple(_parse_file(part) for part in START.split(text)[1:])
 
 
-def change_digest(diffs: Iterable[FileDiff]) -> str:
+@functools.cache
+def change_digest(diffs: tuple[FileDiff, ...]) -> str:
     """Names a change by its added and removed lines, so that it survives moved context."""
     return short_digest(sorted((diff.path, diff.changed_lines) for diff in diffs))
 

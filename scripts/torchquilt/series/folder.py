@@ -1,27 +1,16 @@
 """The folder patches/: main forms by topic, and ports by line that hold only their own hunks."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from torchquilt.series import ports
-from torchquilt.series.model import (
-    RELEASES,
-    RESULTS,
-    SERIES,
-    STOCK_HASHES,
-    Role,
-    Series,
-    form_path,
-    port_path,
-)
+from torchquilt.series.model import RESULTS, SERIES, STOCK_HASHES, Series, form_path, port_path
 from torchquilt.series.order import FORMAT, PORTS, parse_series
 from torchquilt.series.patch import Patch
-from torchquilt.series.releases import Release
-from torchquilt.system import transaction
-from torchquilt.system.errors import QuiltError
-from torchquilt.system.files import Changes
-from torchquilt.system.locks import lock_folder
+from torchquilt.series.releases import RELEASES, Release
+from torchquilt.system import Changes, Refusal, lock_folder, transaction
 
 INSTALLED_FOLDER = Path(__file__).parents[1] / "patches"
 _PATTERNS = (SERIES, RELEASES, STOCK_HASHES, RESULTS, "*.patch", "*/*.patch", f"{PORTS}/*/*.patch")
@@ -52,10 +41,9 @@ def write_series(old: Series, new: Series) -> Changes:
     """Bring the folder from `old` to `new`, unless someone else has changed it meanwhile."""
     with lock_folder(old.folder):
         transaction.recover(old.folder)
-        if _pack(load_series(old.folder)) != _pack(old):
-            raise QuiltError(
-                "patches/ changed while this command ran",
-                advice="Nothing was changed. Run the command again.",
+        if unwritten(old) and _pack(load_series(old.folder)) != _pack(old):
+            raise Refusal(
+                "patches/ changed while this command ran", advice="Run the command again."
             )
         transaction.commit(old.folder, changes := unwritten(new))
     return changes
@@ -68,7 +56,7 @@ def _read(folder: Path) -> dict[str, bytes]:
 
 def _ported(series: Series, name: str) -> list[Release]:
     """The releases that have the patch, each after its neighbour."""
-    base, patched = series.base(name), series.entries[name].patched(series.releases)
+    base, patched = series.base(name), series.patched(name)
     return [r for r in patched if not r < base] + [r for r in reversed(patched) if r < base]
 
 
@@ -80,13 +68,13 @@ def _unpack(folder: Path, stored: Mapping[str, bytes]) -> Series:
     files = dict(stored)
     text = parse_series(stored.get(SERIES, b""))
     if text.format == 1:
-        return Series(folder, files)
+        return Series(folder, files, {})
     for entry in text.entries:
         # A patch whose line was moved to another topic is found, and moved by the next export.
         found = [p for p in files if p.count("/") < 2 and PurePosixPath(p).stem == entry.name]
         for path in [p for p in found if p.endswith(".patch")][:1]:
             files[form_path(entry.name)] = files.pop(entry.path if entry.path in found else path)
-    mains, misfits = Series(folder, dict(files)), {}
+    mains, misfits = Series(folder, dict(files), {}), {}
     for name in mains.entries:
         main = _with_origin(mains, mains.main(name))
         forms: dict[Release | None, Patch] = {None: main}
@@ -107,6 +95,8 @@ def _unpack(folder: Path, stored: Mapping[str, bytes]) -> Series:
     return Series(folder, files, misfits)
 
 
+# `submit` writes the series after each pull request, and each write starts from the last.
+@functools.lru_cache(2)
 def _pack(series: Series) -> dict[str, bytes]:
     files = dict(series.files)
     if series.text.format != FORMAT:
@@ -114,7 +104,7 @@ def _pack(series: Series) -> dict[str, bytes]:
     for name, entry in series.entries.items():
         files[entry.path] = files.pop(form_path(name))
         for release in series.releases:
-            if series.role(name, release) is Role.PATCHED:
+            if series.is_patched(name, release):
                 files.pop(form_path(name, release), None)
                 forms = series.form(name, release), series.neighbours_form(name, release)
                 # The port for a checkout stands alone: review changes it and the main form apart.

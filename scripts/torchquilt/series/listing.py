@@ -5,7 +5,7 @@ from typing import Any
 
 from torchquilt.series.model import Role, Series
 from torchquilt.series.releases import Release
-from torchquilt.system.tables import markdown
+from torchquilt.system import markdown
 
 
 def rows(series: Series, release: Release | None, only: Sequence[str]) -> list[dict[str, Any]]:
@@ -17,7 +17,7 @@ def rows(series: Series, release: Release | None, only: Sequence[str]) -> list[d
             "name": patch.name,
             "topic": series.entries[patch.name].topic,
             "subject": patch.subject,
-            "releases": [r.name for r in series.entries[patch.name].patched(series.releases)],
+            "releases": [r.name for r in series.patched(patch.name)],
             "guards": [r.name for r in series.entries[patch.name].guarded(series.releases)],
             "edit_on": series.home(patch.name).name,
             "needs": list(series.entries[patch.name].needs),

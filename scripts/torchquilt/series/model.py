@@ -2,7 +2,7 @@
 
 import difflib
 import functools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
@@ -11,26 +11,23 @@ from packaging.version import InvalidVersion, Version
 
 from torchquilt.series.order import PORTS, Entry, line_error, parse_series
 from torchquilt.series.patch import Patch, parse_patch
-from torchquilt.series.releases import Release, parse_releases, with_table
-from torchquilt.system.digests import sha256_or_none
-from torchquilt.system.errors import QuiltError, command
-from torchquilt.system.files import Reader
+from torchquilt.series.releases import RELEASES, Release, parse_releases, with_table
+from torchquilt.system import QuiltError, Reader, Refusal, command, parsing, sha256_or_none
 
 SERIES = "series"
-RELEASES = "releases.toml"
 STOCK_HASHES = "stock.sha256"
 RESULTS = "results"
 RANK_CHECK = "c10d-compare-patches"
+
+Forms = dict[tuple[str, Release | None], Patch | None]
+"""By name and release, a new port; with no release, a new main form. None removes it."""
+_Misfits = Mapping[tuple[str, str], str]
 
 
 class Role(StrEnum):
     PATCHED = "patched"
     GUARD = "guard"
     NOT_APPLICABLE = "not applicable"
-
-
-# A command that changes a few files builds a new Series, and would parse all the others again.
-_parse_once = functools.cache(parse_patch)
 
 
 def form_path(name: str, port: Release | None = None) -> str:
@@ -42,9 +39,9 @@ def port_path(name: str, release: Release) -> str:
 
 
 @functools.cache
-def _records(data: bytes, release: str) -> list[tuple[str, str]]:
+def _records(data: bytes, release: str) -> Mapping[str, str]:
     rows = [line.strip().split(maxsplit=2) for line in data.decode("utf-8-sig").splitlines()]
-    return [(row[2], row[1]) for row in rows if len(row) == 3 and row[0] == release]
+    return {row[2]: row[1] for row in rows if len(row) == 3 and row[0] == release}
 
 
 def _suggest(typed: str, known: Iterable[str]) -> str:
@@ -59,20 +56,13 @@ class Series:
     `misfits` says, by patch and release, why a stored port could not be made whole.
     """
 
-    def __init__(
-        self,
-        folder: Path,
-        files: Mapping[str, bytes],
-        misfits: Mapping[tuple[str, str], str] | None = None,
-    ) -> None:
+    def __init__(self, folder: Path, files: Mapping[str, bytes], misfits: _Misfits) -> None:
         if SERIES not in files or RELEASES not in files:
             raise QuiltError(
                 f"{folder} does not hold the files {SERIES} and {RELEASES}",
                 advice="Name the patches folder of a clone: torchquilt --patches CLONE/patches",
             )
-        self.folder = folder
-        self.files = files
-        self._misfits = misfits or {}
+        self.folder, self.files, self._misfits = folder, files, misfits
         self.releases, self.default = parse_releases(files[RELEASES])
         self.text = parse_series(files[SERIES])
         self.entries: dict[str, Entry] = {}
@@ -88,7 +78,19 @@ class Series:
 
     def with_files(self, changes: Mapping[str, bytes | None]) -> "Series":
         files = {path: data for path, data in {**self.files, **changes}.items() if data is not None}
-        return Series(self.folder, files, self._misfits)
+        return self if files == self.files else Series(self.folder, files, self._misfits)
+
+    def with_forms(
+        self, forms: Forms, entries: Sequence[Entry] | None = None, releases: bytes | None = None
+    ) -> "Series":
+        """If given, also with other lines in the series, and another text of releases.toml."""
+        files = {form_path(*key): form.render() if form else None for key, form in forms.items()}
+        if entries is not None and tuple(entries) != self.text.entries:
+            files[SERIES] = replace(self.text, entries=tuple(entries)).render()
+        return self.with_files({**files, RELEASES: releases or self.files[RELEASES]})
+
+    def with_mains(self, mains: Iterable[Patch]) -> "Series":
+        return self.with_forms({(p.name, None): p for p in mains if p != self.main(p.name)})
 
     def with_release(self, release: Release) -> "Series":
         """With one more release, or with a base from a checkout moved to another commit."""
@@ -118,9 +120,7 @@ class Series:
         """
         wanted = Version(Version(version).base_version)
         # A base from a checkout is one commit: other trees with its version differ from it.
-        line = [
-            r for r in self.releases if r.wheels and r.version.release[:2] == wanted.release[:2]
-        ]
+        line = [r for r in self.releases if r.wheels and r.is_of_line(wanted)]
         differing = []
         for release in sorted(line, key=lambda release: release.version != wanted):
             hashes = {} if release.version == wanted else self.stock_hashes(release)
@@ -135,24 +135,30 @@ class Series:
         names = []
         for word in words:
             members = [name for name, entry in self.entries.items() if entry.topic == word]
-            here = [n for n in members if not release or self.role(n, release) is Role.PATCHED]
+            here = [n for n in members if not release or self.is_patched(n, release)]
             names += here or members or [self.entry(word).name]
         return list(dict.fromkeys(names))
 
     def entry(self, name: str) -> Entry:
         if name not in self.entries:
-            raise QuiltError(
+            raise Refusal(
                 f"the series has no patch {name}"
                 + _suggest(name, [*self.entries, *self.text.topics]),
-                advice="Nothing was changed. For the names, run: torchquilt list",
+                advice="For the names, run: torchquilt list",
             )
         return self.entries[name]
 
+    def patched(self, name: str) -> list[Release]:
+        return self.entry(name).patched(self.releases)
+
+    def is_patched(self, name: str, release: Release) -> bool:
+        return bool(self.entry(name).patched([release]))
+
     def role(self, name: str, release: Release) -> Role:
-        entry = self.entry(name)
-        if release in entry.patched(self.releases):
+        if self.is_patched(name, release):
             return Role.PATCHED
-        return Role.GUARD if release in entry.guarded(self.releases) else Role.NOT_APPLICABLE
+        is_guard = release in self.entry(name).guarded(self.releases)
+        return Role.GUARD if is_guard else Role.NOT_APPLICABLE
 
     def main(self, name: str) -> Patch:
         return self._forms[form_path(name)]
@@ -160,11 +166,11 @@ class Series:
     def base(self, name: str) -> Release:
         """The release of the main form. One added by hand is for the newest in its range."""
         recorded = self.main(name).base
-        return self.release(recorded) if recorded else self.entry(name).patched(self.releases)[-1]
+        return self.release(recorded) if recorded else self.patched(name)[-1]
 
     def home(self, name: str) -> Release:
         """The release on which the main form is edited: the default one, if that has the patch."""
-        patched = self.entry(name).patched(self.releases)
+        patched = self.patched(name)
         return next(r for r in (self.default, self.base(name), patched[-1]) if r in patched)
 
     def path(self, name: str, port: Release | None = None) -> str:
@@ -176,8 +182,7 @@ class Series:
     def neighbour(self, name: str, release: Release) -> Release | None:
         """The next line towards the main form's, on which a port builds. None is the main form."""
         low, high = sorted([release, self.base(name)])
-        between = [r for r in self.entries[name].patched(self.releases) if low < r < high]
-        between = [r for r in between if r.wheels]
+        between = [r for r in self.patched(name) if r.wheels and low < r < high]
         return (between[0] if release == low else between[-1]) if between else None
 
     def neighbours_form(self, name: str, release: Release) -> Patch:
@@ -186,10 +191,10 @@ class Series:
 
     def port(self, name: str, release: Release) -> Patch | None:
         if why := self._misfits.get((name, release.name)):
-            raise QuiltError(
+            raise Refusal(
                 f"patches/{self.path(name, release)} does not fit the form that it builds on",
                 why,
-                advice="Nothing was changed. Undo the change that was made by hand, and make it "
+                advice="Undo the change that was made by hand, and make it "
                 "with torchquilt edit and export. Or delete the port, and run: "
                 f"torchquilt port {release.name} {name}",
             )
@@ -209,21 +214,18 @@ class Series:
         only = only and self.named(only, release)
         for name in only or ():
             if (role := self.role(name, release)) is not Role.PATCHED:
-                raise QuiltError(
+                raise Refusal(
                     f"{name} is not applied to torch {release.name} ({role})",
-                    advice="Nothing was changed. For that release's patches, run: "
+                    advice="For that release's patches, run: "
                     f"torchquilt list --release {release.name}",
                 )
         wanted = self.with_needs(self.entries if only is None else only)
-        return [
-            self.form(name, release)
-            for name in self.entries
-            if name in wanted and self.role(name, release) is Role.PATCHED
-        ]
+        names = [name for name in self.entries if name in wanted]
+        return [self.form(name, release) for name in names if self.is_patched(name, release)]
 
     def installed(self, release: Release, only: Collection[str] | None) -> list[Patch]:
         """What `apply` lays. Without RANK_CHECK, ranks with different choices would not notice."""
-        if only and RANK_CHECK in self.entries and self.role(RANK_CHECK, release) is Role.PATCHED:
+        if only and RANK_CHECK in self.entries and self.is_patched(RANK_CHECK, release):
             only = [*only, RANK_CHECK]
         return self.stack(release, only)
 
@@ -234,13 +236,13 @@ class Series:
                 wanted.update(entry.needs)
         return wanted
 
-    def stock_hashes(self, release: Release) -> dict[str, str]:
+    def stock_hashes(self, release: Release) -> Mapping[str, str]:
         """SHA-256 of the stock files that the series edits: a source tree has no RECORD."""
-        return dict(_records(self.files.get(STOCK_HASHES, b""), release.name))
+        return _records(self.files.get(STOCK_HASHES, b""), release.name)
 
-    def results(self, release: Release) -> dict[str, str]:
+    def results(self, release: Release) -> Mapping[str, str]:
         """By patch, the digest of what it gave when the series was last exported."""
-        return dict(_records(self.files.get(RESULTS, b""), release.name))
+        return _records(self.files.get(RESULTS, b""), release.name)
 
     def _check_entry(self, entry: Entry) -> None:
         if entry.name in self.entries:
@@ -258,25 +260,20 @@ class Series:
                 raise line_error(entry.line, f"it needs {need}, which is not above it{hint}")
 
     def _parse(self, name: str, port: Release | None) -> Patch:
-        try:
-            patch = _parse_once(name, self.files[form_path(name, port)])
+        advice = "Correct the patch, then run: torchquilt check"
+        with parsing(f"cannot use patches/{self.path(name, port)}", advice):
+            patch = parse_patch(name, self.files[form_path(name, port)])
             if patch.base not in (None, *(release.name for release in self.releases)):
                 raise ValueError(f"its Torchquilt-Base, {patch.base}, is not in {RELEASES}")
             return replace(patch, base=patch.base or (port.name if port else None))
-        except ValueError as error:
-            raise QuiltError(
-                f"cannot use patches/{self.path(name, port)}",
-                str(error),
-                advice="Nothing was changed. Correct the patch, then run: torchquilt check",
-            ) from error
 
     def _listed(self) -> str:
         return "The releases are " + ", ".join(release.name for release in self.releases)
 
     def _unlisted(self, version: str, port: object, *details: str) -> QuiltError:
-        return QuiltError(
+        return Refusal(
             f"torch {version} is not a release that the series has been carried to",
             *details,
             self._listed(),
-            advice=f"Nothing was changed. To carry it there: {command('torchquilt', 'port', port)}",
+            advice=f"To carry it there: {command('torchquilt', 'port', port)}",
         )

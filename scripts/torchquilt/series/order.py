@@ -1,13 +1,14 @@
 """The text of patches/series: one line a patch, in the order of application, under topics."""
 
+import functools
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from torchquilt.series.releases import Release
-from torchquilt.system.errors import QuiltError
+from torchquilt.system import QuiltError, Refusal
 
 FORMAT = 2
 PORTS = "ports"
@@ -44,6 +45,11 @@ class Entry:
             return [r for r in select(self.guard, listed) if r not in patched]
         return [r for r in listed if patched[0] < r and r not in patched]
 
+    def on(self, wanted: Collection[Release], listed: Sequence[Release]) -> "Entry":
+        """For those releases, with the range as it was written if that selects them."""
+        unchanged = set(wanted) == set(self.patched(listed))
+        return self if unchanged else replace(self, releases=range_for(wanted, listed))
+
 
 @dataclass(frozen=True)
 class SeriesFile:
@@ -72,10 +78,12 @@ class SeriesFile:
 
 
 def select(release_range: str, listed: Sequence[Release]) -> list[Release]:
-    if release_range == NO_RELEASE:
-        return []
-    specifier = SpecifierSet(release_range, prereleases=True)
-    return [release for release in listed if release.version in specifier]
+    return [release for release in listed if _is_in(release_range, release.name)]
+
+
+@functools.cache
+def _is_in(release_range: str, name: str) -> bool:
+    return release_range != NO_RELEASE and name in SpecifierSet(release_range, prereleases=True)
 
 
 def range_for(wanted: Collection[Release], listed: Sequence[Release]) -> str:
@@ -90,12 +98,13 @@ def range_for(wanted: Collection[Release], listed: Sequence[Release]) -> str:
 
 
 def line_error(line: int, problem: str) -> QuiltError:
-    return QuiltError(
+    return Refusal(
         f"patches/series, line {line}: {problem}",
-        advice="Nothing was changed. Correct the line, then run: torchquilt list",
+        advice="Correct the line, then run: torchquilt list",
     )
 
 
+@functools.cache
 def parse_series(data: bytes) -> SeriesFile:
     entries: list[Entry] = []
     above: list[str] = []
@@ -105,9 +114,9 @@ def parse_series(data: bytes) -> SeriesFile:
         line = raw.strip()
         if heading := _HEADING.fullmatch(line):
             if not 1 <= (version := int(heading[2] or version)) <= FORMAT:
-                raise QuiltError(
+                raise Refusal(
                     f"patches/series has format {heading[2]}; this torchquilt reads {FORMAT}",
-                    advice="Nothing was changed. In the clone that holds it, run: pip install .",
+                    advice="In the clone that holds it, run: pip install .",
                 )
         elif title := _TOPIC.fullmatch(line):
             if (topic := title[1]) == PORTS:
@@ -136,14 +145,6 @@ def _parse_entry(line: str, number: int, above: tuple[str, ...], topic: str | No
             valid = False
         if not valid:
             raise line_error(number, f"{release_range!r} is not a range such as >=2.6 or ==2.1.*")
-    needs = " ".join(field for field in fields[1:] if not field.startswith(_GUARD))
-    return Entry(
-        name,
-        fields[0],
-        tuple(needs.replace(",", " ").split()),
-        guards[-1] if guards else None,
-        above,
-        mark + comment,
-        number,
-        topic,
-    )
+    needs = tuple(n for f in fields[1:] if not f.startswith(_GUARD) for n in f.split(",") if n)
+    guard = guards[-1] if guards else None
+    return Entry(name, fields[0], needs, guard, above, mark + comment, number, topic)

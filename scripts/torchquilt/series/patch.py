@@ -1,5 +1,6 @@
 """One patch file: a mail that `git am` accepts, with two headers of our own."""
 
+import functools
 import re
 from dataclasses import dataclass, field, replace
 from email.header import decode_header, make_header
@@ -22,7 +23,7 @@ class Review:
     source_id: str | None = None
     """ghstack's name for what was last pushed."""
     seal: str | None = None
-    """Ours for the same: see submitting/copies.py."""
+    """Ours for the same: see submit/copies.py."""
 
 
 def with_trailers(message: str, *lines: str) -> str:
@@ -119,6 +120,8 @@ class Patch:
         return "\n\n".join(filter(None, ["\n".join(head), body, diff])).encode()
 
 
+# A command that changes a few files builds a new Series, and would parse all the others again.
+@functools.cache
 def parse_patch(name: str, data: bytes) -> Patch:
     """Read what `render` or `git format-patch` wrote. Raises ValueError for anything else."""
     text = data.decode("utf-8-sig").replace("\r\n", "\n").lstrip()
@@ -135,15 +138,9 @@ def parse_patch(name: str, data: bytes) -> Patch:
     kept = _DIVIDER.split(body)[0].strip("\n")
     if _STATUS.search(body) and not _STATUS.search(kept):
         raise ValueError("git drops all that follows a line '---' in the message, trailers too")
-    patch = Patch(
-        name,
-        author,
-        date,
-        f"{subject}\n\n{kept}".strip(),
-        parse_diffs(text),
-        headers.get("Torchquilt-Base"),
-        headers.get("Torchquilt-Origin"),
-    )
+    base, origin = headers.get("Torchquilt-Base"), headers.get("Torchquilt-Origin")
+    message = f"{subject}\n\n{kept}".strip()
+    patch = Patch(name, author, date, message, parse_diffs(text), base, origin)
     if not patch.diffs:
         raise ValueError("it changes no file")
     if patch.upstream_status not in (None, *UPSTREAM_STATUSES):

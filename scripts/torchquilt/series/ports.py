@@ -4,19 +4,21 @@ A file whose diff is the neighbour's is left out. In the others, a line `same 3-
 stands for those lines of the neighbour's diff of the file.
 """
 
+import functools
 import re
 from dataclasses import replace
 from difflib import SequenceMatcher
 
 from torchquilt.series.diffs import START, FileDiff, parse_diffs
 from torchquilt.series.patch import Patch
-from torchquilt.system.digests import short_digest
+from torchquilt.system import short_digest
 
 _HEADER = re.compile(r"^Torchquilt-(Origin|Without): *(.*?) *(?:\n|\Z)", re.MULTILINE)
 _SAME = re.compile(r"^same (\d+)-(\d+) (\w+) *$", re.MULTILINE)
 _SHORTEST_RUN = 2
 
 
+@functools.cache
 def pack(form: Patch, neighbour: Patch, *, whole_fix: bool = False) -> bytes | None:
     """None if the neighbour's form serves as it is. Both have an `origin`."""
     theirs = {diff.path: _lines(diff) for diff in neighbour.diffs}
@@ -31,6 +33,7 @@ def pack(form: Patch, neighbour: Patch, *, whole_fix: bool = False) -> bytes | N
     return "\n\n".join(filter(None, ["\n".join(head), message, diff])).encode() + b"\n"
 
 
+@functools.cache
 def unpack(data: bytes, neighbour: Patch) -> Patch:
     """Raises ValueError if `data` was made for another form than `neighbour`."""
     head, *files = START.split(data.decode("utf-8-sig").replace("\r\n", "\n"))

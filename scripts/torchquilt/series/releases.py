@@ -1,8 +1,10 @@
 """patches/releases.toml: the torch releases that the series knows."""
 
+import functools
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, cast
 
 import tomlkit
@@ -10,9 +12,10 @@ from packaging.tags import platform_tags
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from torchquilt.system.errors import QuiltError
+from torchquilt.system import of_format, parsing
 
 FORMAT = 1
+RELEASES = "releases.toml"
 
 
 @dataclass(frozen=True)
@@ -38,21 +41,20 @@ class Release:
     line: str = field(default="", compare=False)
     """Names its ports: 2.15 for the first release of 2.15 to be listed, else its own name."""
 
-    @property
+    @cached_property
     def version(self) -> Version:
         return Version(self.name)
 
     def __lt__(self, other: "Release") -> bool:
         return self.version < other.version
 
+    def is_of_line(self, version: Version) -> bool:
+        return self.version.release[:2] == version.release[:2]
+
     def native_wheels(self) -> dict[str, str]:
         """The wheels for this platform, by Python version, the newest Python first."""
         here = set(platform_tags())
-        names = [
-            name
-            for name in self.wheels
-            if any(tag.platform in here for tag in parse_wheel_filename(name)[3])
-        ]
+        names = [n for n in self.wheels if here & {t.platform for t in parse_wheel_filename(n)[3]}]
         names.sort(key=lambda name: Version(python_of(name).rstrip("t")), reverse=True)
         return {python_of(name): name for name in names}
 
@@ -90,12 +92,11 @@ def with_table(text: bytes, name: str, fields: Mapping[str, object] | None) -> b
     return tomlkit.dumps(document).rstrip().encode() + b"\n"
 
 
+@functools.cache
 def parse_releases(data: bytes) -> tuple[list[Release], Release]:
     """All releases, the oldest first, and the default one."""
-    try:
-        table = tomllib.loads(data.decode("utf-8-sig"))
-        if table["format"] != FORMAT:
-            raise ValueError(f"this torchquilt reads format {FORMAT}, not {table['format']}")
+    with parsing(f"cannot read patches/{RELEASES}", "Correct the file, then run: torchquilt list"):
+        table = of_format(tomllib.loads(data.decode("utf-8-sig")), FORMAT)
         releases = {
             name: Release(
                 name,
@@ -115,9 +116,3 @@ def parse_releases(data: bytes) -> tuple[list[Release], Release]:
             for name in release.wheels:
                 parse_wheel_filename(name)
         return sorted(releases.values()), releases[table["default"]]
-    except (ValueError, KeyError, TypeError) as error:
-        raise QuiltError(
-            "cannot read patches/releases.toml",
-            f"{error} is missing" if isinstance(error, KeyError) else str(error),
-            advice="Nothing was changed. Correct the file, then run: torchquilt list",
-        ) from error

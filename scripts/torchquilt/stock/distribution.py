@@ -5,11 +5,11 @@ import csv
 import hashlib
 import io
 import re
+from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from torchquilt.system.errors import QuiltError
-from torchquilt.system.files import Draft, Files
+from torchquilt.system import Draft, Files, Refusal
 
 VERSION_PY = "torch/version.py"
 _VERSION_LINE = re.compile(rb"""^(__version__\b[^=\n]*= *['"])([^'"]+)""", re.MULTILINE)
@@ -24,9 +24,9 @@ def read_version(files: Files, where: object) -> str:
     try:
         Version(version)
     except InvalidVersion:
-        raise QuiltError(
+        raise Refusal(
             f"{where} has no torch version in version.txt or {VERSION_PY}",
-            advice="Nothing was changed. Name a PyTorch checkout, source tree, environment "
+            advice="Name a PyTorch checkout, source tree, environment "
             "or wheel: torchquilt status TARGET",
         ) from None
     return version
@@ -54,6 +54,10 @@ def set_version_py(draft: Draft, version: str) -> None:
 
 def dist_version(dist_info: str) -> str:
     return dist_info.removeprefix("torch-").removesuffix(".dist-info")
+
+
+def wheel_name(former: Path, dist_info: str) -> str:
+    return f"torch-{dist_version(dist_info)}-{former.name.split('-', 2)[2]}"
 
 
 def rename(draft: Draft, dist_info: str, version: str) -> str:

@@ -1,7 +1,6 @@
 """Official wheels: find them on the package index, fetch them, and check their hashes."""
 
 import http.client
-import logging
 import shutil
 import sys
 import tomllib
@@ -11,16 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-from torchquilt.series.releases import Release, python_of
-from torchquilt.system.cache import Cache, atomically
-from torchquilt.system.digests import file_sha256
-from torchquilt.system.errors import QuiltError
-from torchquilt.system.uv import UvError, uv
-
-log = logging.getLogger(__name__)
+from torchquilt.series import Release, python_of
+from torchquilt.system import Cache, QuiltError, Refusal, atomically, file_sha256, log, uv
 
 RUNNING_PYTHON = "{}.{}".format(*sys.version_info)
 _OLDEST_PYTHON_MINOR = 8
+_NETWORK = (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError)
 
 
 @dataclass(frozen=True)
@@ -32,14 +27,14 @@ class Offer:
 def offers(cache: Cache, version: str, minor: int = _OLDEST_PYTHON_MINOR) -> dict[str, Offer]:
     """What the index has of a torch version for Python 3.`minor` and later, by file name."""
     try:
-        lock = uv(
+        lock = uv.run(
             cache,
             *("pip", "compile", "-", "--no-deps", "--universal", "--format=pylock.toml"),
             *(f"--python={sys.executable}", f"--python-version=3.{minor}"),
             stdin=f"torch=={version}",
             doing=f"find torch {version} on the package index",
         )
-    except UvError as error:
+    except uv.UvError as error:
         if "no version of torch" in " ".join(error.details[0].split()):
             return {}
         # uv refuses outright when torch's own lower bound on Python is above the one asked for.
@@ -88,7 +83,15 @@ def fetch(cache: Cache, release: Release, name: str) -> Path:
 
 def download(cache: Cache, url: str, name: str, sha256: str, destination: Path, hint: str) -> None:
     """`hint` ends the advice for a download with another hash than `sha256`."""
-    _transfer(cache, url, name, destination)
+    try:
+        with urllib.request.urlopen(url, timeout=180) as response, destination.open("wb") as file:
+            size = int(response.headers.get("Content-Length", 0))
+            log.info("Downloading %s (%d MB)", name, size // 10**6)
+            with cache.progress(response, size, "Downloading") as stream:
+                shutil.copyfileobj(stream, file, 1 << 20)
+    except _NETWORK as error:
+        advice = "Check the network, then run the command again."
+        raise Refusal(f"cannot download {name}", str(error), advice=advice) from error
     if (actual := file_sha256(destination)) != sha256:
         raise QuiltError(
             f"the download of {name} does not have the recorded hash",
@@ -96,24 +99,3 @@ def download(cache: Cache, url: str, name: str, sha256: str, destination: Path, 
             f"received: {actual}",
             advice=f"It was discarded. Run the command again{hint}.",
         )
-
-
-def _transfer(cache: Cache, url: str, name: str, destination: Path) -> None:
-    with destination.open("wb") as file:
-        try:
-            with urllib.request.urlopen(url, timeout=180) as response:
-                size = int(response.headers.get("Content-Length", 0))
-                log.info("Downloading %s (%d MB)", name, size // 10**6)
-                with cache.progress(response, size, "Downloading") as stream:
-                    shutil.copyfileobj(stream, file, 1 << 20)
-        except (
-            urllib.error.URLError,
-            http.client.HTTPException,
-            ConnectionError,
-            TimeoutError,
-        ) as error:
-            raise QuiltError(
-                f"cannot download {name}",
-                str(error),
-                advice="Nothing was changed. Check the network, then run the command again.",
-            ) from error

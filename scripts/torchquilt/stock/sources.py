@@ -5,13 +5,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from torchquilt.series.diffs import is_python_source
-from torchquilt.series.releases import Release
+from torchquilt.series import Release, is_python_source
 from torchquilt.stock.download import fetch
-from torchquilt.system import git
-from torchquilt.system.cache import Cache, atomically
-from torchquilt.system.digests import sha256
-from torchquilt.system.errors import QuiltError
+from torchquilt.system import Cache, QuiltError, atomically, git, sha256
 from torchquilt.system.files import Archive
 
 
@@ -43,12 +39,9 @@ def open_sources(cache: Cache, release: Release) -> Iterator[Archive]:
             f"torch {release.name} was recorded from a checkout, and the cache lacks its sources",
             advice=f"With a checkout at {release.commit[:12]}, run: torchquilt port CHECKOUT",
         )
-    if release.wheels:
-        # The macOS wheel has the same Python files in a fraction of the download.
-        name = min(release.wheels, key=lambda name: ("_arm64" not in name, name))
-        path = fetch(cache, release, name)
-    else:
-        path = _snapshot(cache, release)
+    # The macOS wheel has the same Python files in a fraction of the download.
+    name = min(release.wheels, key=lambda name: ("_arm64" not in name, name), default=None)
+    path = fetch(cache, release, name) if name else _snapshot(cache, release)
     with zipfile.ZipFile(path) as archive:
         yield Archive(archive)
 

@@ -1,22 +1,20 @@
 """Our branches in the clone: the stack, and a plain branch a patch. Review may amend them."""
 
+import functools
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from torchquilt.apply.commits import TRAILER, commit_patch, read_trailer
-from torchquilt.series.diffs import change_digest
-from torchquilt.series.model import Series
-from torchquilt.series.releases import Release
+from torchquilt.apply import TRAILER, commit_patch, read_trailer
+from torchquilt.series import Release, Series, change_digest
 from torchquilt.submit import copies, wording
 from torchquilt.submit.carrying import Carried
-from torchquilt.submit.clone import MAIN, Clone
+from torchquilt.submit.clone import Clone
 from torchquilt.submit.copies import Copy
-from torchquilt.system import git
-from torchquilt.system.cache import atomically
-from torchquilt.system.errors import QuiltError, command
+from torchquilt.system import Refusal, atomically, command, git, of_format, parsing
 
 FORMAT = 1
 STACK = "quilt-stack"
@@ -31,6 +29,8 @@ class Branches:
 
     def __init__(self, clone: Clone) -> None:
         self._clone, self._repo = clone, clone.repo
+        # The stack is written again after each topic is sent, and most commits stay as they are.
+        self._commit = functools.cache(partial(commit_patch, clone.repo))
         self._file = clone.folder / "branches.json"
         self._seals = self._read_seals()
         """By branch, then by patch in the branch's order."""
@@ -39,9 +39,9 @@ class Branches:
         for rebase in ("rebase-merge", "rebase-apply"):
             file = self._repo.git_path(f"{rebase}/head-name")
             if file.exists() and (ref := file.read_text().strip()) in refs:
-                raise QuiltError(
+                raise Refusal(
                     f"{ref.removeprefix('refs/heads/')} is in the middle of a rebase",
-                    advice=f"Nothing was changed. Finish or abort it; see: {clone.git('status')}",
+                    advice=f"Finish or abort it; see: {self._repo.command('status')}",
                 )
 
     def copies(self, series: Series, main: str, names: Collection[str]) -> Iterator[Copy]:
@@ -57,7 +57,7 @@ class Branches:
                     yield self._copy(series, name, branch, parent, tree, commits[0].message)
 
     def set_aside_command(self, branch: str) -> str:
-        return self._clone.git("branch", "-m", branch, f"{branch}.{self._tips[branch][0][:8]}")
+        return self._repo.command("branch", "-m", branch, f"{branch}.{self._tips[branch][0][:8]}")
 
     def require_movable(self, trees: Mapping[str, str]) -> None:
         """A branch that is checked out may move only where its files stay as they are."""
@@ -65,9 +65,9 @@ class Branches:
         for branch, tree in trees.items():
             folder = checked_out.get(f"refs/heads/{branch}")
             if folder and self._tips[branch][1] != tree:
-                raise QuiltError(
+                raise Refusal(
                     f"{branch} must be rebuilt, and is checked out in {folder}",
-                    advice="Nothing was changed. Leave it, then run the command again: "
+                    advice="Leave it, then run the command again: "
                     + command("git", "-C", folder, "switch", "--detach"),
                 )
 
@@ -86,7 +86,7 @@ class Branches:
             worded = replace(patch, message=wording.for_ghstack(patch, url, source_id))
             # As `apply` writes it, so that `status` and `port` understand the branch.
             mark = f"{patch.digest}-{change_digest(patch.diffs)}"
-            tip = commit_patch(self._repo, carried.tree, tip, worded, mark)
+            tip = self._commit(carried.tree, tip, worded, mark)
         self._move(STACK, tip, series, base, stack)
 
     def write_plain(self, series: Series, base: Release, carried: Carried) -> Path:
@@ -95,8 +95,8 @@ class Branches:
         message = wording.message(patch)
         tip = self._repo.commit_tree(carried.tree, base.commit, patch.author, patch.date, message)
         self._move(plain(patch.name), tip, series, base, [carried])
-        with atomically(body := self._clone.folder / f"{patch.name}.md") as partial:
-            partial.write_bytes(git.encode(wording.body(patch) + "\n"))
+        with atomically(body := self._clone.folder / f"{patch.name}.md") as file:
+            file.write_bytes(git.encode(wording.body(patch) + "\n"))
         return body
 
     def _move(
@@ -114,12 +114,12 @@ class Branches:
             trailer = read_trailer(commit)
             marks = len(re.findall(rf"(?m)^{TRAILER}:", commit.message))
             if not trailer or marks > 1 or len(commit.parents) > 1 or trailer[0] in found:
-                raise QuiltError(
+                raise Refusal(
                     f"{STACK} has a commit that is not one patch of the series",
-                    f"{commit.id[:12]} {commit.message.partition(chr(10))[0]}",
-                    advice="Nothing was changed. Fold it into its patch's commit, keeping one "
+                    str(commit),
+                    advice="Fold it into its patch's commit, keeping one "
                     f"{TRAILER} line: "
-                    + self._clone.git("rebase", "-i", "--autosquash", self._upstream(), STACK)
+                    + self._repo.command("rebase", "-i", "--autosquash", self._clone.main, STACK)
                     + "\nA new patch is added with torchquilt edit. Or set the branch aside: "
                     f"{self.set_aside_command(STACK)}",
                 )
@@ -128,9 +128,9 @@ class Branches:
             parent = commit.tree
         written = [name for name in self._seals.get(STACK, found) if name in names]
         if list(found) != written and list(found) != [n for n in names if n in {*written, *found}]:
-            raise QuiltError(
+            raise Refusal(
                 f"commits of {STACK} were reordered or dropped, which is done in patches/series",
-                advice="Nothing was changed. Make the same change with torchquilt edit, "
+                advice="Make the same change with torchquilt edit, "
                 f"or set the branch aside: {self.set_aside_command(STACK)}",
             )
         yield from found.values()
@@ -144,30 +144,19 @@ class Branches:
     def _start(self, branch: str, main: str) -> str:
         """The tree of main that a branch starts from."""
         if not (commit := self._repo.merge_base(main, self._tips[branch][0])):
-            raise QuiltError(
-                f"{branch} has no history in common with {self._upstream()}",
-                advice=f"Nothing was changed. Set it aside: {self.set_aside_command(branch)}",
+            raise Refusal(
+                f"{branch} has no history in common with {self._clone.main}",
+                advice=f"Set it aside: {self.set_aside_command(branch)}",
             )
         return self._repo.resolve(f"{commit}^{{tree}}")
-
-    def _upstream(self) -> str:
-        return f"{self._clone.remote}/{MAIN}"
 
     def _read_seals(self) -> dict[str, dict[str, str]]:
         if not self._file.exists():
             return {}
-        try:
-            fields = json.loads(self._file.read_text())
-            if fields["format"] != FORMAT:
-                raise ValueError(f"this torchquilt reads format {FORMAT}")
-            return dict(fields["seals"])
-        except (ValueError, KeyError, TypeError) as error:
-            raise QuiltError(
-                f"cannot read {self._file}",
-                str(error),
-                advice=f"Nothing was changed. It can be made again: {command('rm', self._file)}",
-            ) from error
+        advice = f"It can be made again: {command('rm', self._file)}"
+        with parsing(f"cannot read {self._file}", advice):
+            return dict(of_format(json.loads(self._file.read_text()), FORMAT)["seals"])
 
     def _write_seals(self) -> None:
-        with atomically(self._file) as partial:
-            partial.write_text(json.dumps({"format": FORMAT, "seals": self._seals}))
+        with atomically(self._file) as file:
+            file.write_text(json.dumps({"format": FORMAT, "seals": self._seals}))

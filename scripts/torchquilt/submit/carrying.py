@@ -1,24 +1,20 @@
 """Put patches on a tree of upstream's main, each from the best form that the series has."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
-from torchquilt.author.merging import Edits, Fitter, Source
-from torchquilt.series.diffs import joined, parse_diffs
-from torchquilt.series.model import Role, Series
-from torchquilt.series.patch import Patch
-from torchquilt.series.releases import Release
-from torchquilt.stock.sources import open_sources
+from torchquilt.apply import lay
+from torchquilt.author import Edits, Fitter, Source
+from torchquilt.series import Patch, Release, Series, parse_diffs
+from torchquilt.stock import open_sources
 from torchquilt.submit import mainline
 from torchquilt.submit.clone import MAIN, Clone, CommitFiles
-from torchquilt.system import git
-from torchquilt.system.cache import Cache
-from torchquilt.system.errors import QuiltError, command
-from torchquilt.system.files import Draft, Files
+from torchquilt.system import Cache, Draft, Refusal, command, git
 
 
-class Conflict(QuiltError):
+class Conflict(Refusal):
     """One patch cannot be put on main. The others may be."""
 
 
@@ -37,11 +33,11 @@ class Carrier:
         series: Series,
         clone: Clone,
         base: Release,
-        revised: Mapping[str, Source] | None = None,
+        revised: Mapping[str, Source],
     ) -> None:
         """`revised` has the patches that review has changed, which no older form may stand for."""
         self.series, self.base, self.clone = series, base, clone
-        self._cache, self._revised = cache, revised or {}
+        self._cache, self._revised = cache, revised
         self._fitter = Fitter(clone.repo)
         self._done: dict[tuple[str, str], Carried] = {}
         self.stock = clone.repo.resolve(f"{base.commit}^{{tree}}")
@@ -58,7 +54,7 @@ class Carrier:
             if not diffs or (self.series.main(name).fix and not patch.fix):
                 raise Conflict(
                     f"{name} has nothing left to fix on {MAIN}",
-                    advice="Nothing was changed. If upstream has the fix, set 'Upstream-Status: "
+                    advice="If upstream has the fix, set 'Upstream-Status: "
                     f"backport' in patches/{self.series.path(name)}, then run the command again.",
                 )
             self._done[name, parent] = Carried(patch, parent, tree)
@@ -102,7 +98,7 @@ class Carrier:
                 raise Conflict(
                     f"patches/{series.path(name, old)}, its port to {MAIN}, "
                     "is older than the patch",
-                    advice=f"Nothing was changed. Run {command('torchquilt', 'edit', *which)}, "
+                    advice=f"Run {command('torchquilt', 'edit', *which)}, "
                     "make the same change there, then run: "
                     + command("torchquilt", "export", *which, "--reviewed", name),
                 )
@@ -110,7 +106,7 @@ class Carrier:
         closest = mainline.closest_release(series, self.base)
         forms = []
         for release in (old, closest) if old == self.base else (closest, old):
-            if release and series.role(name, release) is Role.PATCHED:
+            if release and series.is_patched(name, release):
                 form = series.form(name, release)
                 if not series.port(name, release) or form.origin == main.digest:
                     forms.append((form, release))
@@ -118,27 +114,22 @@ class Carrier:
         return [Source(form.diffs, partial(self._edits, form, at)) for form, at in forms]
 
     def _edits(self, form: Patch, release: Release) -> Edits:
-        if release.wheels:
-            with open_sources(self._cache, release) as sources:
-                return self._edits_on(sources, form, release)
-        return self._edits_on(CommitFiles(self.clone.repo, release.commit), form, release)
-
-    def _edits_on(self, stock: Files, form: Patch, release: Release) -> Edits:
         """Raises DoesNotApply."""
-        draft, paths = Draft(stock), [diff.path for diff in form.diffs]
-        patched = self.series.role(form.name, release) is Role.PATCHED
-        for need in self.series.stack(release, [form.name])[:-1] if patched else ():
-            git.apply_diff(draft, [diff.path for diff in need.diffs], joined(need.diffs))
-        before = {path: draft.read(path) for path in paths}
-        git.apply_diff(draft, paths, joined(form.diffs))
-        return {path: (before[path], draft.read(path)) for path in paths}
+        in_clone = nullcontext(CommitFiles(self.clone.repo, release.commit))
+        with open_sources(self._cache, release) if release.wheels else in_clone as stock:
+            before = Draft(stock)
+            if self.series.is_patched(form.name, release):
+                for need in self.series.stack(release, [form.name])[:-1]:
+                    lay(before, need.diffs)
+            lay(after := Draft(before), form.diffs)
+            return {path: (before.read(path), data) for path, data in after.written().items()}
 
     def _conflict(self, name: str, why: str) -> Conflict:
         clone, commit = self.clone, self.base.commit[:12]
+        switch = clone.repo.command("switch", "--detach", commit)
         return Conflict(
-            f"{name} conflicts with {clone.remote}/{MAIN} ({commit}, torch {self.base.name})",
+            f"{name} conflicts with {clone.main} ({commit}, torch {self.base.name})",
             why,
-            advice=f"Nothing was changed. To port it: {clone.git('switch', '--detach', commit)} "
-            f"&& {command('torchquilt', 'port', clone.root)}\n"
+            advice=f"To port it: {switch} && {command('torchquilt', 'port', clone.root)}\n"
             "If it is on a branch that submit made, you can rebase that with git instead.",
         )

@@ -4,8 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchquilt.system import git
-from torchquilt.system.errors import QuiltError, command
+from torchquilt.system import Refusal, command, git
 
 MAIN = "main"
 
@@ -34,13 +33,13 @@ class CommitFiles:
 
 class Clone:
     def __init__(self, root: Path, remote: str) -> None:
-        self.root, self.remote = root, remote
+        self.root, self.remote, self.main = root, remote, f"{remote}/{MAIN}"
         self.repo = git.Repo(root, own=False)
         if remote not in self.repo.remotes():
-            raise QuiltError(
+            raise Refusal(
                 f"{root} has no remote {remote}, so it is not a clone of upstream",
-                advice="Nothing was changed. Name upstream's remote with --remote NAME; "
-                f"see: {self.git('remote')}",
+                advice="Name upstream's remote with --remote NAME; "
+                f"see: {self.repo.command('remote')}",
             )
         self.folder = self.repo.common_folder() / "torchquilt"
         """What we keep in the clone."""
@@ -50,18 +49,14 @@ class Clone:
         try:
             self.repo.fetch(self.remote, branches)
         except git.GitError as error:
-            raise QuiltError(
+            raise Refusal(
                 f"cannot fetch {branches} from {self.remote}",
                 without_passwords(error.details[0]),
-                advice=f"Nothing was changed. Try: {self.git('fetch', self.remote, MAIN)}",
+                advice=f"Try: {self.repo.command('fetch', self.remote, MAIN)}",
             ) from None
         prefix = f"refs/remotes/{self.remote}/"
         refs = self.repo.refs(prefix + branches.removesuffix("/*"))
         return {ref.removeprefix(prefix): tip for ref, tip in refs.items()}
-
-    def git(self, *words: object) -> str:
-        """A git command for advice."""
-        return command("git", "-C", self.root, *words)
 
     def submit(self, *words: object) -> str:
         """Our own command for advice."""

@@ -7,16 +7,12 @@ and CONTENT what the copy held, so that it shows later which of the two has chan
 import re
 from dataclasses import dataclass, replace
 
-from torchquilt.author.merging import Edits, edits_between
+from torchquilt.author import Edits, edits_between
+from torchquilt.series import Patch, Release, Series, parse_patch
 from torchquilt.series.diffs import change_digest, joined, parse_diffs
-from torchquilt.series.model import Series
-from torchquilt.series.patch import Patch, parse_patch
-from torchquilt.series.releases import Release
 from torchquilt.submit import mainline, wording
 from torchquilt.submit.carrying import Carried, Carrier, Conflict
-from torchquilt.system import git
-from torchquilt.system.digests import short_digest
-from torchquilt.system.errors import QuiltError
+from torchquilt.system import git, parsing, short_digest
 
 
 @dataclass(frozen=True)
@@ -40,18 +36,13 @@ class Revision:
 def read_copy(
     repo: git.Repo, ours: Patch, parent: str, tree: str, message: str, where: str, seal: str | None
 ) -> Copy:
-    try:
+    problem = f"{ours.name}, as it stands in {where}, cannot be kept as a patch"
+    with parsing(problem, "Undo that there, then run the command again."):
         patch = replace(ours, diffs=parse_diffs(repo.diff(parent, tree)))
         reworded = replace(patch, message=wording.taken_back(ours, message))
         if not same_words(patch, reworded):
             patch = reworded
         parse_patch(patch.name, patch.render())
-    except ValueError as error:
-        raise QuiltError(
-            f"{ours.name}, as it stands in {where}, cannot be kept as a patch",
-            str(error),
-            advice="Nothing was changed. Undo that there, then run the command again.",
-        ) from error
     return Copy(patch, parent, tree, where, seal)
 
 

@@ -4,19 +4,19 @@ import asyncio
 import io
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import aiohttp
-import ghstack.github
 import ghstack.github_real
 import ghstack.github_utils
 import ghstack.shell
 import ghstack.submit
+from ghstack.github import GitHubEndpoint
 
 from torchquilt.submit.clone import MAIN, Clone, without_passwords
 from torchquilt.submit.login import Login
-from torchquilt.system import git
-from torchquilt.system.errors import QuiltError
+from torchquilt.system import QuiltError, Refusal, git
 
 T = TypeVar("T")
 
@@ -40,10 +40,9 @@ class _Shell(ghstack.shell.Shell):
 
     async def agit(self, *args: str, **kwargs: Any) -> Any:
         await asyncio.sleep(0)  # Where an interrupt gets through.
+        stdin, env = kwargs.get("input", ""), kwargs.get("env", {})
         try:
-            output = self._repo.run_for_ghstack(
-                args, kwargs.get("input", ""), kwargs.get("env", {})
-            )
+            output = self._repo.run_for_ghstack(args, stdin, env)
         except git.GitError:
             await asyncio.sleep(0)
             if kwargs.get("exitcode"):
@@ -52,64 +51,55 @@ class _Shell(ghstack.shell.Shell):
         return True if kwargs.get("exitcode") else output
 
 
-class _Watched(ghstack.github.GitHubEndpoint):
+@dataclass
+class _Watched(GitHubEndpoint):
     """Reports each step that cannot be taken back, the moment that ghstack has taken it."""
 
-    def __init__(
-        self,
-        inner: ghstack.github.GitHubEndpoint,
-        opened: Callable[[int], None],
-        pushed: Callable[[], None],
-    ) -> None:
-        self._inner, self._opened, self._pushed = inner, opened, pushed
+    inner: GitHubEndpoint
+    opened: Callable[[int], None]
+    pushed: Callable[[], None]
 
     async def graphql(self, query: str, **kwargs: Any) -> Any:
-        return await self._inner.graphql(query, **kwargs)
+        return await self.inner.graphql(query, **kwargs)
 
     async def arest(self, method: str, path: str, **kwargs: Any) -> Any:
-        answer = await self._inner.arest(method, path, **kwargs)
+        answer = await self.inner.arest(method, path, **kwargs)
         if method == "post" and path.endswith("/pulls"):
-            self._opened(answer["number"])
+            self.opened(answer["number"])
         return answer
 
     def push_hook(self, refName: Sequence[str]) -> None:
-        self._inner.push_hook(refName)
+        self.inner.push_hook(refName)
         if any(refspec.endswith("/orig") for refspec in refName):
-            self._pushed()
+            self.pushed()
 
 
 class GitHub:
     """Made by `connect`."""
 
     def __init__(
-        self,
-        clone: Clone,
-        login: Login,
-        endpoint: ghstack.github.GitHubEndpoint,
-        runner: asyncio.Runner,
+        self, clone: Clone, login: Login, endpoint: GitHubEndpoint, runner: asyncio.Runner
     ) -> None:
         self._clone, self._login, self._endpoint, self._runner = clone, login, endpoint, runner
         self.user = str(login.user)
-        where: dict[str, Any] = {
-            "sh": _Shell(clone.repo),
-            "github_url": login.host,
-            "remote_name": clone.remote,
-        }
+        naming = ghstack.github_utils.get_github_repo_name_with_owner(
+            sh=_Shell(clone.repo), github_url=login.host, remote_name=clone.remote
+        )
         try:
-            found = runner.run(ghstack.github_utils.get_github_repo_name_with_owner(**where))
+            found = runner.run(naming)
         except RuntimeError:
-            raise QuiltError(
+            raise Refusal(
                 f"the remote {clone.remote} of {clone.root} is not a repository on {login.host}",
-                advice="Nothing was changed. Name upstream's remote with --remote NAME.",
+                advice="Name upstream's remote with --remote NAME.",
             ) from None
         self._names = {"owner": found["owner"], "name": found["name"]}
         self.repository = "{owner}/{name}".format(**self._names)
         query = "query ($owner: String!, $name: String!) "
         query += "{ repository(owner: $owner, name: $name) { isFork } }"
         if self._query(query)["isFork"]:
-            raise QuiltError(
+            raise Refusal(
                 f"the remote {clone.remote} is a fork, {self.repository}, which ghstack refuses",
-                advice="Nothing was changed. Name upstream's remote with --remote NAME, and "
+                advice="Name upstream's remote with --remote NAME, and "
                 "add --branches if you cannot push there.",
             )
 

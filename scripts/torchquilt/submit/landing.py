@@ -4,14 +4,10 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from torchquilt.prove.testrun import runnable_tests
-from torchquilt.series.diffs import joined
-from torchquilt.series.model import Series, form_path
-from torchquilt.series.patch import Patch, with_status, with_trailers
-from torchquilt.series.releases import Release
+from torchquilt.prove import runnable_tests
+from torchquilt.series import Forms, Patch, Release, Series, joined, with_status, with_trailers
 from torchquilt.submit import mainline, wording
 from torchquilt.system import git
-from torchquilt.system.files import Changes
 
 _RESOLVES = re.compile(r"^Pull.Request(?:.resolved)?: (\S+)", re.MULTILINE)
 
@@ -59,12 +55,11 @@ def _by_fix(repo: git.Repo, main: str, form: Patch) -> str | None:
 
 def mark(series: Series, landed: Mapping[str, str]) -> Series:
     """Ports are marked too, since one of them may become the main form."""
-    files: Changes = {}
+    forms: Forms = {}
     for name, commit in landed.items():
-        ports = {form_path(name, r): series.port(name, r) for r in series.releases}
-        for path, form in {form_path(name): series.main(name), **ports}.items():
-            if form:
+        for release in [None, *series.releases]:
+            if form := series.port(name, release) if release else series.main(name):
                 message = re.sub(r"\nUpstream-Commit:.*", "", with_status(form.message, "backport"))
                 message = with_trailers(message, f"Upstream-Commit: {commit}")
-                files[path] = replace(form, message=message).render()
-    return series.with_files(files) if files else series
+                forms[name, release] = replace(form, message=message)
+    return series.with_forms(forms)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import ghstack.config
 
-from torchquilt.system.errors import QuiltError
+from torchquilt.system import QuiltError, Refusal
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,10 @@ class Login:
     label: str | None
 
     def missing(self, why: str) -> QuiltError:
-        return QuiltError(
+        return Refusal(
             f"{why}, and ghstack has no login",
             f"{self.file} must give github_username and github_oauth",
-            advice="Nothing was changed. To log in, run ghstack once in a clone, or add those "
+            advice="To log in, run ghstack once in a clone, or add those "
             "two lines under [ghstack].\nWithout push rights, use --branches.",
         )
 
@@ -39,9 +39,8 @@ def read_login(checkout: Path, *, wanted: bool) -> Login:
         parser.read(file)
     except (configparser.Error, ValueError):
         # The parser's own message quotes the line, which may be the token.
-        raise QuiltError(
-            f"cannot read {file}",
-            advice="Nothing was changed. It must be lines of KEY = VALUE under [ghstack].",
+        raise Refusal(
+            f"cannot read {file}", advice="It must be lines of KEY = VALUE under [ghstack]."
         ) from None
     settings = dict(parser["ghstack"]) if parser.has_section("ghstack") else {}
     host = settings.get("github_url", "github.com")

@@ -5,20 +5,16 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from torchquilt.author.newrelease import from_commit
-from torchquilt.series.diffs import change_digest
-from torchquilt.series.model import RELEASES, SERIES, Role, Series, form_path
-from torchquilt.series.order import range_for
-from torchquilt.series.patch import Patch
-from torchquilt.series.releases import Release, nearest, with_table
-from torchquilt.stock.distribution import read_version
+from torchquilt.author import from_commit
+from torchquilt.series import Forms, Patch, Series, change_digest
+from torchquilt.series.releases import RELEASES, Release, nearest, with_table
+from torchquilt.stock import read_version
 from torchquilt.submit.clone import MAIN, Clone, CommitFiles
-from torchquilt.system.files import Changes
 
 
 def base_at(series: Series, clone: Clone, commit: str) -> Release:
     """Main at `commit`, named by its version.txt as `port CHECKOUT` would name it."""
-    version = read_version(CommitFiles(clone.repo, commit), f"{clone.remote}/{MAIN}")
+    version = read_version(CommitFiles(clone.repo, commit), clone.main)
     base = replace(from_commit(series, version, commit), branch=MAIN)
     old = recorded(series, base)
     return replace(base, requires=old.requires, left_out=old.left_out) if old else base
@@ -41,7 +37,7 @@ def why_not(series: Series, base: Release, name: str) -> str | None:
     if series.main(name).upstream_status == "local":
         return f"local: {series.main(name).why_local}"
     release, old = closest_release(series, base), recorded(series, base)
-    patched = series.entries[name].patched(series.releases)
+    patched = series.patched(name)
     if old in patched and (old == base or closest_release(series, old) not in patched):
         return None
     if release not in patched:
@@ -51,7 +47,7 @@ def why_not(series: Series, base: Release, name: str) -> str | None:
 
 def main_port(series: Series, base: Release, name: str) -> Patch | None:
     old = recorded(series, base)
-    if old and series.port(name, old) and series.role(name, old) is Role.PATCHED:
+    if old and series.port(name, old) and series.is_patched(name, old):
         return series.form(name, old)
     return None
 
@@ -78,32 +74,29 @@ def record(
     old = recorded(series, base)
     gone = [r for r in series.releases if r == base or (r.branch and r != series.default)]
     listed = sorted({base, *(r for r in series.releases if r not in gone)})
-    files: Changes = {}
+    forms: Forms = {}
     entries = []
     for name, entry in series.entries.items():
         main, form = series.main(name), carried.get(name)
-        files |= {form_path(name, release): None for release in gone}
-        wanted = {r for r in entry.patched(series.releases) if r not in gone}
+        forms |= {(name, release): None for release in gone}
+        wanted = {r for r in series.patched(name) if r not in gone}
         if main.base in [release.name for release in gone]:
             main = replace(main, base=base.name)
             if form and not wanted:
                 main, form = replace(main, diffs=form.diffs), None
-            files[form_path(name)] = main.render()
+            forms[name, None] = main
         if form:
             form = replace(form.as_port_of(main), origin=main.digest)
         elif name in stuck and old and own_work(series, base, name):
             form = series.port(name, old)
         if form:
-            files[form_path(name, base)] = replace(form, base=base.name, review=None).render()
+            forms[name, base] = replace(form, base=base.name, review=None)
         if name in carried or form or not wanted:
             wanted.add(base)
-        unchanged = wanted == set(entry.patched(listed))
-        entries.append(entry if unchanged else replace(entry, releases=range_for(wanted, listed)))
-    if tuple(entries) != series.text.entries:
-        files[SERIES] = replace(series.text, entries=tuple(entries)).render()
+        entries.append(entry.on(wanted, listed))
+    text = series.files[RELEASES]
     if not (gone == [base] and gone[0].table == base.table):
-        text = series.files[RELEASES]
         for release in gone:
             text = with_table(text, release.name, None)
-        files[RELEASES] = with_table(text, base.name, base.table)
-    return series.with_files(files)
+        text = with_table(text, base.name, base.table)
+    return series.with_forms(forms, entries, text)

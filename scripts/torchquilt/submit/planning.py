@@ -1,13 +1,10 @@
 """Work out all that a submit would do. It fetches, and changes no patch, branch or pull request."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from torchquilt.series.diffs import change_digest
-from torchquilt.series.model import Series, form_path
-from torchquilt.series.patch import Review
-from torchquilt.series.releases import Release
+from torchquilt.series import Patch, Release, Review, Series, change_digest
 from torchquilt.submit import copies, landing, mainline, takeback, wording
 from torchquilt.submit.branches import STACK, Branches, plain
 from torchquilt.submit.carrying import Carried, Carrier
@@ -16,9 +13,7 @@ from torchquilt.submit.copies import Copy, Revision
 from torchquilt.submit.github import GitHub
 from torchquilt.submit.login import Login
 from torchquilt.submit.pulls import UNLINK, Finder, Pull
-from torchquilt.system.cache import Cache
-from torchquilt.system.errors import QuiltError
-from torchquilt.system.files import Changes
+from torchquilt.system import Cache, QuiltError, Refusal
 
 
 class Action(StrEnum):
@@ -74,15 +69,6 @@ class Plan:
         return [item for stack in self.stacks for item in stack]
 
 
-def with_reviews(series: Series, reviews: Mapping[str, Review]) -> Series:
-    files: Changes = {
-        form_path(name): replace(series.main(name), review=review).render()
-        for name, review in reviews.items()
-        if review != series.main(name).review
-    }
-    return series.with_files(files) if files else series
-
-
 @dataclass(frozen=True)
 class Planner:
     cache: Cache
@@ -105,7 +91,7 @@ class Planner:
         chosen = [name for name in chosen if name not in plan.left_out]
         pulls = {name: pull for name, pull in pulls.items() if name in chosen}
 
-        before = Carrier(self.cache, series, clone, base)
+        before = Carrier(self.cache, series, clone, base, {})
         local = list(self.branches.copies(series, main, names))
         revisions = self._amended(before, local)
         revisions |= self._newer(before, pulls, revisions)
@@ -121,7 +107,7 @@ class Planner:
         plan.stacks = [[self._item(c, pulls.get(c.patch.name)) for c in group] for group in stacks]
         contents = {c.patch.name: copies.content(c.patch) for c in [*stack, *plan.revised.values()]}
         plan.agreed = [c for c in local if contents.get(c.patch.name) == copies.content(c.patch)]
-        plan.series = with_reviews(plan.series, self._reviews(plan, contents))
+        plan.series = plan.series.with_mains(self._reviewed(plan, contents))
         return plan
 
     def require_movable(self, plan: Plan) -> None:
@@ -136,19 +122,16 @@ class Planner:
         reasons = {name: mainline.why_not(series, base, name) for name in series.entries}
         left_out = {name: why for name, why in reasons.items() if why}
         # `port` may have seen the fix on main first, and so taken the patch off it.
-        watched = [
-            name
-            for name in series.entries
-            if name not in left_out or series.main(name).upstream_status == "submitted"
-        ]
+        submitted = {n for n in left_out if series.main(n).upstream_status == "submitted"}
+        watched = [name for name in series.entries if name not in left_out or name in submitted]
         landed = landing.find(self.clone.repo, series, base, watched)
         left_out = {name: why for name, why in left_out.items() if name not in landed}
         if not self.options.rebase and (old := mainline.recorded(series, base)):
             if landed or self.clone.repo.merge_base(old.commit, main) != old.commit:
                 why = f"{min(landed)} has landed" if landed else f"{MAIN} lacks that commit"
-                raise QuiltError(
+                raise Refusal(
                     f"the stack cannot stay on {old.commit[:12]}: {why}",
-                    advice="Nothing was changed. Run the command again without --no-rebase.",
+                    advice="Run the command again without --no-rebase.",
                 )
             if old.commit != main:
                 return self._on_main(series, old.commit)
@@ -169,7 +152,7 @@ class Planner:
         """A patch can be in one stack only, so it goes where its needs are."""
         series, homes = plan.series, dict[str, str | None]()
         for name in chosen:
-            needs = [n for n in chosen if n != name and n in series.with_needs([name])]
+            needs = sorted({*chosen} & series.with_needs([name]) - {name}, key=chosen.index)
             theirs = list(dict.fromkeys(homes.get(need, need) for need in needs))
             if self.options.only is None and (len(theirs) > 1 or {*needs} - {*homes}):
                 plan.left_out[name] = f"it needs {', '.join(needs)}, which are not in one stack"
@@ -194,7 +177,7 @@ class Planner:
         kept: list[str] = []
         for name in chosen:
             patch, pull = series.main(name), pulls.get(name)
-            needs = [n for n in chosen if n != name and n in series.with_needs([name])]
+            needs = sorted({*chosen} & series.with_needs([name]) - {name}, key=chosen.index)
             missing = [need for need in needs if options.branches or need not in kept]
             missing += [n for n in sorted(series.with_needs([name])) if series.main(n).why_local]
             if pull and pull.closed:
@@ -264,30 +247,29 @@ class Planner:
         action = Action.UPDATE if reasons else Action.LEAVE
         return Item(carried, pull, action, ", ".join(reasons), *text)
 
-    def _reviews(self, plan: Plan, contents: Mapping[str, str]) -> dict[str, Review]:
-        """The trailers of pull requests that were found anew, or that hold what we do."""
-        reviews = {}
+    def _reviewed(self, plan: Plan, contents: Mapping[str, str]) -> Iterator[Patch]:
+        """With the trailers of pull requests that were found anew, or that hold what we do."""
         for item in plan.items:
-            pull, name = item.pull, item.name
+            pull, main = item.pull, plan.series.main(item.name)
             if pull and pull.url:
-                reviews[name] = plan.series.main(name).review or Review(pull.url)
-                ours = (contents[name], copies.content(item.carried.patch))
+                review = main.review or Review(pull.url)
+                ours = (contents[item.name], copies.content(item.carried.patch))
                 if pull.copy and copies.content(pull.copy.patch) in ours:
                     seal = copies.seal(plan.series, plan.base, pull.copy.patch)
-                    reviews[name] = Review(pull.url, pull.source_id, seal)
-        return reviews
+                    review = Review(pull.url, pull.source_id, seal)
+                yield replace(main, review=review)
 
     def _not_submitted(self, name: str, why: str) -> QuiltError:
-        return QuiltError(
+        return Refusal(
             f"{name} cannot be submitted",
             why,
-            advice=f"Nothing was changed. To see those that can: {self.clone.submit()}",
+            advice=f"To see those that can: {self.clone.submit()}",
         )
 
     def _both_changed(self, copy: Copy, other: str) -> QuiltError:
-        return QuiltError(
+        return Refusal(
             f"{copy.patch.name} was changed both on {copy.where} and in {other}",
-            advice="Nothing was changed. Set the branch aside, run the command again, and make "
+            advice="Set the branch aside, run the command again, and make "
             f"your change anew: {self.branches.set_aside_command(copy.where)}",
         )
 
@@ -296,14 +278,14 @@ class Planner:
         head = f"{self.clone.remote}/{pulls[next(iter(newer))].branches}"
         only = ("--only", *self.options.only) if self.options.only else ()
         take = self.clone.submit(*only, "--pull", *(["--force"] if clashes else []))
-        return QuiltError(
+        return Refusal(
             "a pull request is newer than our copy",
             *(
                 f"{name}: {r.copy.where}{', and patches/ differs from what was sent' * r.clashes}"
                 for name, r in newer.items()
             ),
-            advice="Nothing was changed. If somebody has a newer patches/, get that.\n"
-            f"To see it: {self.clone.git('diff', f'{head}/base', f'{head}/head')}\n"
+            advice="If somebody has a newer patches/, get that.\n"
+            f"To see it: {self.clone.repo.command('diff', f'{head}/base', f'{head}/head')}\n"
             f"To take it{' in place of ours' * clashes}: {take}\n"
             f"To overwrite it: {self.clone.submit(*only, '--send', '--force')}",
         )

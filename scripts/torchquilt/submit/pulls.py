@@ -1,17 +1,16 @@
 """Each patch's pull request as it is now, found by its trailer or else by ghstack's branches."""
 
+import functools
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from torchquilt.series.diffs import FileDiff, parse_diffs
-from torchquilt.series.model import Series
-from torchquilt.series.patch import Patch
+from torchquilt.series import FileDiff, Patch, Series, parse_diffs
 from torchquilt.submit import copies, wording
 from torchquilt.submit.clone import Clone
 from torchquilt.submit.copies import Copy
 from torchquilt.submit.github import EMPTY_STACK_LIST, STACK_LIST, GitHub
-from torchquilt.system.errors import QuiltError
+from torchquilt.system import QuiltError, Refusal
 
 UNLINK = "delete its Pull-Request line to open another"
 
@@ -64,9 +63,9 @@ class Pull:
 
     def _require_force(self, what: str, patch: Patch, force: bool) -> None:
         if not force:
-            raise QuiltError(
+            raise Refusal(
                 f"the {what} of {self.url} was edited on GitHub, and that of {patch.name} here",
-                advice="Nothing was changed. Copy what should stay into the patch's message, "
+                advice="Copy what should stay into the patch's message, "
                 "then run the command again with --force.",
             )
 
@@ -74,7 +73,7 @@ class Pull:
 class Finder:
     def __init__(self, clone: Clone, github: GitHub, series: Series) -> None:
         self._clone, self._github, self._series = clone, github, series
-        self._fetched: dict[str, dict[str, tuple[str, str]]] = {}
+        self._refs = functools.cache(lambda user: clone.fetch(f"gh/{user}/*"))
 
     def find(self, names: Collection[str]) -> dict[str, Pull]:
         pulls: dict[str, Pull] = {}
@@ -89,11 +88,6 @@ class Finder:
             strays = self._strays(unsent, {pull.branches for pull in pulls.values()})
             pulls |= {name: pull for name, pull in strays.items() if pull.url not in owners}
         return pulls
-
-    def _refs(self, user: str) -> dict[str, tuple[str, str]]:
-        if user not in self._fetched:
-            self._fetched[user] = self._clone.fetch(f"gh/{user}/*")
-        return self._fetched[user]
 
     def _number(self, patch: Patch, url: str) -> int:
         number = url.rpartition("/")[2]
@@ -132,11 +126,10 @@ class Finder:
             if branches in taken or base is None:
                 continue
             try:
-                patch = wanted.get(
-                    _fingerprint(parse_diffs(self._clone.repo.diff(base[1], head[1])))
-                )
+                diffs = parse_diffs(self._clone.repo.diff(base[1], head[1]))
             except ValueError:
                 continue
+            patch = wanted.get(_fingerprint(diffs))
             if patch is None or (patch.name in found and found[patch.name].number):
                 continue
             numbers = self._github.numbers_for(f"{branches}/head")
@@ -148,11 +141,10 @@ class Finder:
         return found
 
     def _unusable(self, patch: Patch, url: str, why: str) -> QuiltError:
-        return QuiltError(
+        return Refusal(
             f"cannot update {url}, the pull request of {patch.name}",
             why,
-            advice=f"Nothing was changed. Correct patches/{self._series.path(patch.name)}, "
-            f"or {UNLINK}.",
+            advice=f"Correct patches/{self._series.path(patch.name)}, or {UNLINK}.",
         )
 
 

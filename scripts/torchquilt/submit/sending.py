@@ -1,26 +1,21 @@
 """Carry out a plan. patches/ learns of each step as it is taken, so that a rerun can go on."""
 
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from torchquilt.author.following import stock_hashes
-from torchquilt.series.folder import write_series
-from torchquilt.series.model import STOCK_HASHES, Series
-from torchquilt.series.patch import Review
-from torchquilt.stock.sources import drop_snapshot, has_sources, take_snapshot
+from torchquilt.author import stock_hashes
+from torchquilt.series import STOCK_HASHES, Patch, Review, Series, write_series
+from torchquilt.stock import has_sources, take_snapshot
+from torchquilt.stock.sources import drop_snapshot
 from torchquilt.submit import copies, mainline, wording
 from torchquilt.submit.branches import Branches
 from torchquilt.submit.carrying import Carried
 from torchquilt.submit.clone import Clone
 from torchquilt.submit.github import GitHub
-from torchquilt.submit.planning import Action, Item, Plan, with_reviews
+from torchquilt.submit.planning import Action, Item, Plan
 from torchquilt.submit.pulls import Pull
-from torchquilt.system.cache import Cache
-from torchquilt.system.files import Changes
-
-log = logging.getLogger(__name__)
+from torchquilt.system import Cache, Changes, log
 
 
 class Sender:
@@ -109,22 +104,16 @@ class Sender:
 
     def _opened(self, item: Item, url: str) -> None:
         log.info("Opened %s for %s", url, item.name)
-        self._review({item.name: Review(url, seal=self._seal(item))})
+        self._write(self.series.with_mains([self._sealed(item, url)]))
 
     def _pushed(self, stack: Sequence[Item]) -> None:
-        self._review(
-            {
-                item.name: Review(review.url, item.carried.tree, self._seal(item))
-                for item in stack
-                if (review := self.series.main(item.name).review)
-            }
-        )
+        reviews = [(item, self.series.main(item.name).review) for item in stack]
+        mains = [self._sealed(item, old.url, item.carried.tree) for item, old in reviews if old]
+        self._write(self.series.with_mains(mains))
 
-    def _seal(self, item: Item) -> str:
-        return copies.seal(self.series, self._plan.base, item.carried.patch)
-
-    def _review(self, reviews: Mapping[str, Review]) -> None:
-        self._write(with_reviews(self.series, reviews))
+    def _sealed(self, item: Item, url: str, source_id: str | None = None) -> Patch:
+        seal = copies.seal(self.series, self._plan.base, item.carried.patch)
+        return replace(self.series.main(item.name), review=Review(url, source_id, seal))
 
     def _write(self, series: Series) -> None:
         self.changes |= write_series(self.series, series)

@@ -1,22 +1,15 @@
 """Bring changes that were made on main, in review, into the patches' main forms."""
 
-import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from torchquilt.apply.commits import commit_patch
-from torchquilt.author.export import with_commits
-from torchquilt.author.merging import Fitter, Source, edits_between, merge
-from torchquilt.author.worktree import WorkTree
-from torchquilt.series.model import Series, form_path
-from torchquilt.series.releases import Release
+from torchquilt.apply import commit_patch
+from torchquilt.author import Fitter, Source, WorkTree, edits_between, merge, with_commits
+from torchquilt.series import Series
 from torchquilt.submit.copies import Revision
-from torchquilt.system import git
-from torchquilt.system.cache import Cache
-from torchquilt.system.files import Changes
+from torchquilt.system import Cache, git, scratch
 
 
 def as_source(repo: git.Repo, revision: Revision) -> Source:
@@ -28,20 +21,17 @@ def take_back(
     cache: Cache, series: Series, clone: git.Repo, revisions: Mapping[str, Revision]
 ) -> tuple[Series, set[str]]:
     """The revised series, and the patches whose change their own release could not take."""
-    messages: Changes = {
-        form_path(name): replace(series.main(name), message=revision.copy.patch.message).render()
-        for name, revision in revisions.items()
-        if revision.copy.patch.message != series.main(name).message
-    }
-    series = series.with_files(messages) if messages else series
+    series = series.with_mains(
+        replace(series.main(name), message=r.copy.patch.message) for name, r in revisions.items()
+    )
     homes = {name: series.home(name) for name, r in revisions.items() if r.edits != {}}
     missed: set[str] = set()
     for release in sorted({home for home in homes.values() if home.wheels}):
         here = {name: revisions[name] for name, home in homes.items() if home == release}
-        with tempfile.TemporaryDirectory(prefix="torchquilt-") as scratch:
-            tree = WorkTree(cache, release, Path(scratch, "tree"))
+        with scratch() as folder:
+            tree = WorkTree(cache, release, folder / "tree")
             try:
-                taken = _rebuild(tree, series, release, clone, here)
+                taken = _rebuild(tree, series, clone, here)
             except git.DoesNotApply:
                 taken = set()
             series = with_commits(tree, series) if taken else series
@@ -50,17 +40,13 @@ def take_back(
 
 
 def _rebuild(
-    tree: WorkTree,
-    series: Series,
-    release: Release,
-    clone: git.Repo,
-    revisions: Mapping[str, Revision],
+    tree: WorkTree, series: Series, clone: git.Repo, revisions: Mapping[str, Revision]
 ) -> set[str]:
     """As a rebase with fixups would. Raises DoesNotApply if a patch above no longer fits."""
     repo, fitter = tree.repo, Fitter(tree.repo)
-    old = tip = tree.stock(release)
+    old = tip = tree.stock(tree.release)
     taken = set()
-    for patch in series.stack(release):
+    for patch in series.stack(tree.release):
         before, old = old, tree.commit(old, patch)
         revision = revisions.get(patch.name)
         ours = Source(patch.diffs, partial(edits_between, repo, before, old))

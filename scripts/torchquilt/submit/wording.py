@@ -2,9 +2,9 @@
 
 import re
 
-from torchquilt.prove.testrun import runnable_tests
-from torchquilt.series.patch import Patch, with_trailers
-from torchquilt.system.errors import QuiltError
+from torchquilt.prove import runnable_tests
+from torchquilt.series import Patch, with_trailers
+from torchquilt.system import Refusal
 
 _OURS = re.compile(r"^(?:Upstream-(?:Status|Commit)|Torchquilt-[\w-]+):.*\n?", re.MULTILINE)
 _GHSTACK = re.compile(r"^(?:ghstack-[\w-]+|Pull-Request):.*\n?", re.MULTILINE)
@@ -55,9 +55,9 @@ def for_ghstack(patch: Patch, url: str | None, source_id: str | None) -> str:
 
 def require_sendable(patch: Patch) -> None:
     if match := _MISLEADS_GHSTACK.search(message(patch)):
-        raise QuiltError(
+        raise Refusal(
             f"the message of {patch.name} holds {match[0]!r}, which ghstack takes for its own",
-            advice="Nothing was changed. Reword it (a Link: line is safe): torchquilt edit",
+            advice="Reword it (a Link: line is safe): torchquilt edit",
         )
 
 

@@ -1,7 +1,6 @@
 """Where downloads, environments and results are kept, and the locks that guard them."""
 
 import fcntl
-import logging
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -13,9 +12,8 @@ from typing import BinaryIO
 from platformdirs import user_cache_path
 
 from torchquilt.system.digests import short_digest
+from torchquilt.system.errors import log
 from torchquilt.system.locks import acquire, try_acquire
-
-log = logging.getLogger(__name__)
 
 Progress = Callable[[BinaryIO, int, str], AbstractContextManager[BinaryIO]]
 """Wraps a stream of so many bytes, with a label, in order to show how much has been read."""
@@ -79,6 +77,15 @@ class Cache:
                 acquire(file, path, fcntl.LOCK_SH)
                 # The copy survives exec, above the numbers that shell scripts take for their own.
                 self._held[path] = fcntl.fcntl(file, fcntl.F_DUPFD, 100)
+
+    def once(self, path: Path, make: Callable[[Path], object]) -> Path:
+        """An entry that is kept while we run. If it is missing, `make` builds it elsewhere."""
+        self.hold(path)
+        with self.lock(path):
+            if not path.exists():
+                with atomically(path) as partial:
+                    make(partial)
+        return path
 
     def usage(self) -> dict[str, int]:
         """Bytes by release, then uv's remainder. A hard-linked file counts where first seen."""

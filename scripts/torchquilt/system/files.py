@@ -1,8 +1,10 @@
 """Sets of files, wherever they are stored, and pending changes to them."""
 
 import fnmatch
+import tempfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
@@ -68,10 +70,8 @@ class Draft:
         return self._written[path] if path in self._written else self._base.read(path)
 
     def under(self, folder: str) -> list[str]:
-        paths = {
-            *self._base.under(folder),
-            *(p for p in self._written if p.startswith(folder + "/")),
-        }
+        written = [path for path in self._written if path.startswith(folder + "/")]
+        paths = {*self._base.under(folder), *written}
         return sorted(path for path in paths if self._written.get(path, b"") is not None)
 
     def dist_infos(self) -> list[str]:
@@ -88,6 +88,12 @@ class Draft:
     def changes(self) -> Changes:
         written = sorted(self._written.items())
         return {path: data for path, data in written if data != self._base.read(path)}
+
+
+@contextmanager
+def scratch(prefix: str = "torchquilt-") -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix=prefix) as name:
+        yield Path(name).resolve()
 
 
 def bytecode_of(files: Files, source: str) -> list[str]:

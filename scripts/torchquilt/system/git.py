@@ -1,17 +1,17 @@
 """Every call to git: mostly plumbing, whose output no configuration changes."""
 
+import functools
 import os
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchquilt.system.errors import QuiltError, command
-from torchquilt.system.files import Changes, Draft, Folder
+from torchquilt.system.errors import QuiltError, Refusal, command
+from torchquilt.system.files import Changes, Folder, scratch
 
 # Inherited from a hook or an alias, these would point git at another repository.
 _FOREIGN = re.compile(
@@ -35,6 +35,7 @@ _SETTINGS = {
     "maintenance.auto": "false",
 }
 _UNFINISHED = ("rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+_MISSING = re.compile(r"error: (.*: (?:No such file|does not exist|already exists).*)")
 _NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}
 _OURSELVES = {"GIT_COMMITTER_NAME": "torchquilt", "GIT_COMMITTER_EMAIL": ""}
 
@@ -56,34 +57,39 @@ class Commit:
     date: str
     message: str
 
+    def __str__(self) -> str:
+        return f"{self.id[:12]} {self.message.partition(chr(10))[0]}"
+
 
 def encode(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def apply_diff(draft: Draft, paths: Iterable[str], diff: str, *options: str) -> None:
-    """Apply `diff`, which touches `paths`, to a draft. All context must match; lines may move."""
-    with tempfile.TemporaryDirectory(prefix="torchquilt-") as name:
-        scratch = Path(name).resolve()
-        paths = list(paths)
-        for path in paths:
-            if (data := draft.read(path)) is not None:
-                (scratch / path).parent.mkdir(parents=True, exist_ok=True)
-                (scratch / path).write_bytes(data)
-        Repo(scratch, own=True).apply(diff, *options)
-        for path in paths:
-            draft.write(path, Folder(scratch).read(path))
+# `check` applies each patch to the same files many times: once for every patch that needs it.
+@functools.lru_cache(256)
+def patched_files(files: tuple[tuple[str, bytes | None], ...], diff: str, *options: str) -> Changes:
+    """Each of `files` with `diff` applied. All context must match; lines may move."""
+    with _scratch_repo(files) as repo:
+        repo.apply(diff, *options)
+        return {path: Folder(repo.root).read(path) for path, _ in files}
 
 
 def merge_file(ours: bytes, base: bytes, theirs: bytes) -> bytes | None:
     """A three-way merge of one file, or None if it conflicts."""
-    with tempfile.TemporaryDirectory(prefix="torchquilt-") as name:
-        for file, data in (("ours", ours), ("base", base), ("theirs", theirs)):
-            Path(name, file).write_bytes(data)
-        try:
-            return Repo(Path(name), own=True)._run("merge-file", "-p", "ours", "base", "theirs")
-        except GitError:
-            return None
+    sides = {"ours": ours, "base": base, "theirs": theirs}
+    with _scratch_repo(sides.items()) as repo, suppress(GitError):
+        return repo._run("merge-file", "-p", *sides)
+    return None
+
+
+@contextmanager
+def _scratch_repo(files: Iterable[tuple[str, bytes | None]]) -> Iterator["Repo"]:
+    with scratch() as folder:
+        for path, data in files:
+            if data is not None:
+                (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                (folder / path).write_bytes(data)
+        yield Repo(folder, own=True)
 
 
 class Repo:
@@ -127,6 +133,10 @@ class Repo:
             args = ["push", "--atomic", *args[1:]]
         return self._text(*args, stdin=encode(stdin), env={**_NO_PROMPT, **env}).rstrip()
 
+    def command(self, *words: object) -> str:
+        """A git command for advice."""
+        return command("git", "-C", self.root, *words)
+
     # Reading
 
     def resolve(self, revision: str = "HEAD") -> str:
@@ -148,9 +158,9 @@ class Repo:
         try:
             ident = self._text("-c", "user.useConfigOnly=true", "var", "GIT_AUTHOR_IDENT")
         except GitError:
-            raise QuiltError(
+            raise Refusal(
                 f"git has no name and address for you in {self.root}",
-                advice="Nothing was changed. Give those of your GitHub account: "
+                advice="Give those of your GitHub account: "
                 "git config --global user.name NAME && git config --global user.email ADDRESS",
             ) from None
         return ident.rpartition(">")[0] + ">"
@@ -206,9 +216,8 @@ class Repo:
 
     def blob(self, tree: str, path: str) -> bytes | None:
         """A file of `tree` as git stores it."""
-        header, _, rest = self._run(
-            "cat-file", "--batch", stdin=encode(f"{tree}:{path}\n")
-        ).partition(b"\n")
+        found = self._run("cat-file", "--batch", stdin=encode(f"{tree}:{path}\n"))
+        header, _, rest = found.partition(b"\n")
         return rest[:-1] if re.fullmatch(rb"\w+ blob \d+", header) else None
 
     def uncommitted(self, *, untracked: bool) -> list[str]:
@@ -226,24 +235,24 @@ class Repo:
 
     def is_busy(self) -> bool:
         """Whether a rebase, merge, cherry-pick or the like is under way."""
-        return any(self.git_path(name).exists() for name in _UNFINISHED)
+        return any(path.name in _UNFINISHED for path in self.git_path("HEAD").parent.iterdir())
 
     def require_committed(self, *, untracked: bool) -> None:
-        status = command("git", "-C", self.root, "status")
+        status = self.command("status")
         if self.is_busy():
-            raise QuiltError(
+            raise Refusal(
                 f"{self.root} is in the middle of a rebase, merge or cherry-pick",
-                advice=f"Nothing was changed. Finish or abort it; see: {status}",
+                advice=f"Finish or abort it; see: {status}",
             )
         if dirty := self.uncommitted(untracked=untracked):
-            raise QuiltError(
+            raise Refusal(
                 f"{self.root} has uncommitted changes",
                 *dirty[:10],
-                advice=f"Nothing was changed. Commit or stash them; see: {status}",
+                advice=f"Commit or stash them; see: {status}",
             )
 
     def archive(self, commit: str, globs: Sequence[str], destination: Path) -> None:
-        arguments = ["--format=zip", f"--output={destination}", commit, "--", *globs]
+        arguments = ["--format=zip", "-1", f"--output={destination}", commit, "--", *globs]
         self._run("archive", *arguments, env={"GIT_LITERAL_PATHSPECS": "0"})
 
     # Making objects, which leaves the branch, the index and the files alone
@@ -255,17 +264,15 @@ class Repo:
             text = error.details[0]
             hunks = re.findall(r"patch failed: (.*):(\d+)", text)
             lines = [f"{path}: the hunk at line {line} does not match" for path, line in hunks]
-            lines += re.findall(
-                r"error: (.*: (?:No such file|does not exist|already exists).*)", text
-            )
+            lines += _MISSING.findall(text)
             if not lines:
                 raise
             raise DoesNotApply("\n".join(lines)) from error
 
     @contextmanager
     def _index_of(self, tree: str) -> Iterator[dict[str, str]]:
-        with tempfile.TemporaryDirectory(prefix="torchquilt-") as scratch:
-            index = {"GIT_INDEX_FILE": f"{scratch}/index"}
+        with scratch() as folder:
+            index = {"GIT_INDEX_FILE": f"{folder}/index"}
             self._run("read-tree", tree, env=index)
             yield index
 
@@ -276,12 +283,10 @@ class Repo:
             return self._text("write-tree", env=index).strip()
 
     def applies(self, tree: str, diff: str, *options: str) -> bool:
-        with self._index_of(tree) as index:
-            try:
-                self._run("apply", "--cached", "--check", *options, stdin=encode(diff), env=index)
-            except GitError:
-                return False
-        return True
+        with self._index_of(tree) as index, suppress(GitError):
+            self._run("apply", "--cached", "--check", *options, stdin=encode(diff), env=index)
+            return True
+        return False
 
     def tree_with_files(self, parent: str, changes: Changes) -> str:
         lines = []
@@ -330,7 +335,7 @@ class Repo:
         self._run("init", "--quiet")
         self._run("config", "remote.origin.url", url)
         self._run("fetch", "--quiet", "--depth=1", "origin", commit, env=_NO_PROMPT)
-        self._run("checkout", "--quiet", "--force", "-B", branch, commit)
+        self.force_branch(branch, commit)
 
     def fetch(self, remote: str, branches: str) -> None:
         """Update the remote-tracking refs of a branch, or of a pattern of them, and no others."""

@@ -5,7 +5,6 @@ lock is released, or after a kill with the next command.
 """
 
 import fcntl
-import logging
 import os
 import time
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-log = logging.getLogger(__name__)
+from torchquilt.system.errors import log
 
 
 def try_acquire(file: BinaryIO, mode: int = fcntl.LOCK_EX) -> bool:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from torchquilt.system.digests import sha256_or_none
-from torchquilt.system.errors import QuiltError, command
+from torchquilt.system.errors import Refusal, command
 from torchquilt.system.files import Changes, Folder
 
 JOURNAL = ".torchquilt-journal"
@@ -55,9 +55,9 @@ def check_inside(root: Path, changes: Changes) -> None:
     for path in changes:
         folder = (root / path).parent.resolve()
         if not folder.is_relative_to(root.resolve()):
-            raise QuiltError(
+            raise Refusal(
                 f"{path} leaves {root} through a symbolic link to {folder}",
-                advice="Nothing was changed. Name the tree that really holds the file: "
+                advice="Name the tree that really holds the file: "
                 + command("torchquilt", "apply", "TARGET"),
             )
 

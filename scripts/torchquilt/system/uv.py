@@ -7,14 +7,14 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from torchquilt.system.cache import Cache
-from torchquilt.system.errors import QuiltError
+from torchquilt.system.errors import Refusal
 
 
-class UvError(QuiltError):
+class UvError(Refusal):
     """The first detail is what uv said."""
 
 
-def uv(cache: Cache, *args: str | Path, doing: str, stdin: str = "") -> str:
+def run(cache: Cache, *args: str | Path, doing: str, stdin: str = "") -> str:
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     # pyenv's shims answer only for the selected Python, so uv is shown the others.
     path = [os.environ.get("PATH", ""), *map(str, sorted(pyenv.glob("versions/*/bin")))]
@@ -31,13 +31,22 @@ def uv(cache: Cache, *args: str | Path, doing: str, stdin: str = "") -> str:
         raise UvError(
             f"cannot {doing}",
             result.stderr[max(result.stderr.find("error"), 0) :].strip(),
-            advice="Nothing was changed. Check the network (UV_DEFAULT_INDEX names a mirror) "
+            advice="Check the network (UV_DEFAULT_INDEX names a mirror) "
             "and the free space (torchquilt cache), then run the command again.",
         )
     return result.stdout
 
 
+def find_python(cache: Cache, request: str) -> Path | None:
+    """An installed interpreter, by its version or its path."""
+    try:
+        found = run(cache, "python", "find", "--system", "--", request, doing="find Python")
+    except UvError:
+        return None
+    return Path(found.strip()).resolve()
+
+
 def clean_cache(cache: Cache) -> None:
     """Empty the cache that uv keeps for us. One that the user named in UV_CACHE_DIR stays."""
     if cache.uv_folder.exists():
-        uv(cache, "cache", "clean", f"--cache-dir={cache.uv_folder}", doing="free uv's cache")
+        run(cache, "cache", "clean", f"--cache-dir={cache.uv_folder}", doing="free uv's cache")

@@ -2,9 +2,8 @@
 
 import tomllib
 
-from torchquilt.series.model import Role, Series
-from torchquilt.series.releases import Release
-from torchquilt.system.errors import QuiltError
+from torchquilt.series import Release, Series
+from torchquilt.system import QuiltError, of_format, parsing
 
 NAME = "changed-tests.toml"
 FORMAT = 1
@@ -15,10 +14,9 @@ def excuses(series: Series, release: Release) -> dict[str, str]:
     path = series.folder / NAME
     if not path.exists():
         return {}
-    try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
-        if table["format"] != FORMAT:
-            raise ValueError(f"this torchquilt reads format {FORMAT}, not {table['format']}")
+    advice = "Correct the file, then run: torchquilt suite"
+    with parsing(f"cannot read patches/{NAME}", advice, QuiltError):
+        table = of_format(tomllib.loads(path.read_text("utf-8-sig")), FORMAT)
         if unknown := sorted(table.keys() - {"format", "test"}):
             raise ValueError(f"{unknown[0]} is unknown: each entry starts with [[test]]")
         rows = [
@@ -31,14 +29,8 @@ def excuses(series: Series, release: Release) -> dict[str, str]:
                 raise ValueError(f"{test} names the patch {patch!r}, which is not in the series")
             if not reason:
                 raise ValueError(f"{test} has no reason")
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise QuiltError(
-            f"cannot read patches/{NAME}",
-            f"{error} is missing" if isinstance(error, KeyError) else str(error),
-            advice="Correct the file, then run: torchquilt suite",
-        ) from error
     return {
         test.removeprefix("test/"): f"{patch}: {' '.join(reason.split())}"
         for test, patch, reason in rows
-        if series.role(patch, release) is Role.PATCHED
+        if series.is_patched(patch, release)
     }

@@ -1,6 +1,5 @@
 """Run the chosen tests on stock and on patched torch, and judge each."""
 
-import logging
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,12 +15,8 @@ from torchquilt.prove.suite.catalog import ENTRIES, File
 from torchquilt.prove.suite.changed import excuses
 from torchquilt.prove.suite.results import Record
 from torchquilt.prove.suite.verdicts import Row, all_passed, judge, needs_rerun
-from torchquilt.series.model import Series
-from torchquilt.system.cache import remove
-from torchquilt.system.digests import short_digest
-from torchquilt.system.errors import QuiltError
-
-log = logging.getLogger(__name__)
+from torchquilt.series import Series
+from torchquilt.system import QuiltError, log, remove, short_digest
 
 DEFAULT_TIMEOUT = 300
 _RERUNS = 2

@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from torchquilt.prove.suite.verdicts import PASSES, Row, Verdict
-from torchquilt.system.tables import markdown
+from torchquilt.system import markdown
 
 _NOTABLE = (Verdict.FLAKY, Verdict.FIXED, Verdict.CHANGED, Verdict.BROKEN)
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
@@ -33,25 +33,21 @@ def as_text(rows: Sequence[Row], *, verbose: bool) -> str:
 
 def as_junit(rows: Sequence[Row], name: str) -> bytes:
     """Only a test that we broke is a failure. One that proves nothing counts as skipped."""
-    suite = ElementTree.Element("testsuite", name=name)
+    root = Element("testsuites")
+    suite = SubElement(root, "testsuite", name=name, tests=str(len(rows)))
     for row in rows:
         path, _, rest = row.test.partition("::")
         *classes, test = (rest or path).split("::")
         classname = ".".join([path.removesuffix(".py").replace("/", "."), *classes])
-        case = ElementTree.SubElement(
-            suite, "testcase", classname=classname, name=test, time=str(row.seconds)
-        )
-        properties = ElementTree.SubElement(case, "properties")
-        ElementTree.SubElement(properties, "property", name="verdict", value=row.verdict)
+        case = SubElement(suite, "testcase", classname=classname, name=test, time=str(row.seconds))
+        properties = SubElement(case, "properties")
+        SubElement(properties, "property", name="verdict", value=row.verdict)
         if row.verdict not in PASSES:
             tag = "failure" if row.verdict is Verdict.BROKEN else "skipped"
             message = _NOT_IN_XML.sub("?", f"{row.verdict}: {row.reason}")
-            ElementTree.SubElement(case, tag, message=message)
-    suite.set("tests", str(len(rows)))
+            SubElement(case, tag, message=message)
     suite.set("failures", str(len(suite.findall("*/failure"))))
     suite.set("errors", "0")
     suite.set("skipped", str(len(suite.findall("*/skipped"))))
-    root = ElementTree.Element("testsuites")
-    root.append(suite)
-    ElementTree.indent(root)
-    return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))
+    indent(root)
+    return bytes(tostring(root, "utf-8", xml_declaration=True))

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from torchquilt.prove.outcomes import Outcome, Result
-from torchquilt.system.digests import short_digest
+from torchquilt.system import short_digest
 
 
 class Record:

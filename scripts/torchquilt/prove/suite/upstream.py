@@ -1,6 +1,5 @@
 """Upstream's test folder: from the user's checkout, or from a recorded source archive."""
 
-import logging
 import os
 import shutil
 import subprocess
@@ -12,20 +11,14 @@ from urllib.parse import quote
 
 from packaging.version import Version
 
-from torchquilt.prove.environments import once
 from torchquilt.prove.server import INSIDE
 from torchquilt.prove.suite import adapt
 from torchquilt.prove.suite.catalog import File, files_in
-from torchquilt.series.model import Series
-from torchquilt.series.releases import Release
-from torchquilt.stock.distribution import read_version
+from torchquilt.series import Release, Series
+from torchquilt.stock import read_version
 from torchquilt.stock.download import download
-from torchquilt.system.cache import Cache, atomically
+from torchquilt.system import Cache, Folder, QuiltError, atomically, faulty
 from torchquilt.system.digests import file_sha256, short_digest
-from torchquilt.system.errors import QuiltError
-from torchquilt.system.files import Folder
-
-log = logging.getLogger(__name__)
 
 MIRROR = "TORCHQUILT_DEBIAN_MIRROR"
 
@@ -55,9 +48,7 @@ def from_checkout(checkout: Path, ours: Collection[str]) -> Tests:
     files = [file for file in files_in(root) if f"test/{file.path}" not in ours]
     if not files:
         raise QuiltError(
-            f"{checkout} has none of upstream's distributed tests"
-            if checkout.exists()
-            else f"{checkout} does not exist",
+            faulty(checkout, "has none of upstream's distributed tests"),
             advice="Name a checkout of PyTorch, or none for the recorded tests: torchquilt suite",
         )
     sources = {path.relative_to(checkout).as_posix(): path for path in root.rglob("*.py")}
@@ -86,7 +77,7 @@ def from_archive(cache: Cache, series: Series, release: Release) -> Tests:
             download(cache, url, Path(source.debian).name, source.sha256, archive, hint)
             _extract_tests(archive, path)
 
-    return Tests(once(cache, root, fetch), owner.version, source.sha256[:12], files_in(root))
+    return Tests(cache.once(root, fetch), owner.version, source.sha256[:12], files_in(root))
 
 
 def _mirror() -> str:
@@ -126,7 +117,7 @@ def prepare(cache: Cache, tests: Tests, release: Release, *, gpus: bool) -> Prep
             helpers.append("quilt_cpu.py")
         elif file.entry.area == "DTensor" and not gpus:
             text = adapt.ungated(text)
-        if tests.version.release[:2] != release.version.release[:2]:
+        if not release.is_of_line(tests.version):
             text = adapt.for_another_release(text)
             helpers.append("quilt_borrowed.py")
         texts[file.path] = text
@@ -139,4 +130,4 @@ def prepare(cache: Cache, tests: Tests, release: Release, *, gpus: bool) -> Prep
         for path, text in texts.items():
             (folder / path).write_text(text, "utf-8")
 
-    return Prepared(once(cache, root, copy), digests)
+    return Prepared(cache.once(root, copy), digests)
