@@ -1,5 +1,6 @@
 """What verify accepts as proof, and what it does not."""
 
+import re
 import textwrap
 import time
 from pathlib import Path
@@ -131,6 +132,36 @@ def test_a_failed_subtest_in_a_rank_is_red(quilt):
     """
     add(quilt, test)
     assert "red without it (1 failed), green with it (1 passed)" in quilt("verify", "new").stdout
+
+
+@pytest.mark.parametrize(("waits", "reported"), [(False, {"0", "2"}), (True, set())])
+def test_ranks_go_on_after_a_failed_subtest_once_all_have_ended_it(quilt, waits, reported):
+    test = f"""
+        import multiprocessing, time, unittest
+        class Test(unittest.TestCase):
+            world_size = 2
+            def rank(self, rank):
+                for case in range(3):
+                    with self.subTest(case=case):
+                        if {waits} and rank and not FIXED:
+                            time.sleep(60)  # As in a collective that rank 0 does not reach.
+                        self.assertTrue(FIXED or rank or case == 1, f"wrong in {{case}}")
+            def test_it(self):
+                spawn = multiprocessing.get_context("spawn")
+                ranks = [spawn.Process(target=self.rank, args=[rank]) for rank in (0, 1)]
+                for rank in ranks:
+                    rank.start()
+                for rank in ranks:
+                    rank.join()
+                    self.assertEqual(rank.exitcode, 0)
+    """
+    add(quilt, test)
+    assert "red without it (1 failed), green with it (1 passed)" in quilt("verify", "new").stdout
+    results = Path(quilt.env["TORCHQUILT_CACHE"], "releases/2.0.0/results")
+    logs = [log for log in results.glob("new-*.log") if "wrong in 0" in log.read_text()]
+    text = max(logs, key=lambda log: log.stat().st_mtime).read_text()
+    assert set(re.findall(r"Failed subtest .*'case': (\d)", text)) == reported
+    assert ("wrong in 2" in text) == bool(reported)
 
 
 def test_torch_is_imported_once_for_each_set_of_patches(quilt, tmp_path):

@@ -9,26 +9,31 @@ from __future__ import annotations
 
 import faulthandler
 import gc
+import itertools
 import json
 import os
 import signal
 import sys
 import sysconfig
 import tempfile
+import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.context import ForkProcess, SpawnProcess
 from multiprocessing.reduction import recv_handle
+from pathlib import Path
 from typing import Any
+from unittest import SkipTest, TestCase
 
 import pytest
 from sitecustomize import await_timeout
 
 _OPTIONS = ["-qs", "--tb=short", "--rootdir=.", "-c", os.devnull]
 _OPTIONS += ["-p", "no:cacheprovider", "-p", "no:faulthandler"]
+_CASES = itertools.count()
 
 
 def _fork(work: Callable[..., int | None], *args: object) -> int:
@@ -54,20 +59,45 @@ def _begin(channel: Connection, log: str, folder: str) -> None:
     channel.send(os.getpid())
 
 
+def _portable(text: str) -> str:
+    """Without the environment's path, the same failure reads the same on every torch."""
+    return text.replace(f"{sysconfig.get_path('purelib')}/", "")
+
+
+@contextmanager
+def _subtest_in_rank(case: Any, /, *message: object, **parameters: object) -> Iterator[None]:
+    """Goes on after a failure, unless a rank is still in the case: it may be in a collective."""
+    folder, name = Path(os.environ["TORCHQUILT_STACKS"]), f"case-{next(_CASES):06}"
+    ended = folder / f"{name}-{os.getpid()}"
+    try:
+        yield
+    except Exception as error:
+        ended.touch()
+        for _ in range(0 if isinstance(error, SkipTest) else 100):
+            if len([*folder.glob(f"{name}-*")]) == getattr(case, "world_size", 1):
+                break
+            time.sleep(0.05)
+        else:
+            ended.unlink()
+            raise
+        text = f"Failed subtest {[*message, parameters]}\n{traceback.format_exc()}"
+        (folder / f"failed-{ended.name}").write_text(text)
+        signal.alarm(120)  # The test has its answer, so a later case that hangs is not waited for.
+    ended.touch()
+
+
 class Reporter:
     """A pytest plugin that notes all that does not pass, as outcomes.py reads it."""
 
     def __init__(self) -> None:
         self.events: list[tuple[str, str]] = []
 
-    def pytest_runtest_setup(self, item: pytest.Function) -> None:
+    def pytest_runtest_setup(self) -> None:
         # A forked rank would hand a failed subtest to its copy of pytest, which nobody hears.
-        if case := getattr(item, "instance", None):
-            os.register_at_fork(after_in_child=lambda: setattr(case, "_outcome", None))
+        os.register_at_fork(after_in_child=lambda: setattr(TestCase, "subTest", _subtest_in_rank))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        # Without the environment's path, the same failure reads the same on every torch.
-        text = report.longreprtext.replace(f"{sysconfig.get_path('purelib')}/", "")
+        text = _portable(report.longreprtext)
         if report.failed:
             print(text, flush=True)
             self.events.append(("failure" if report.when == "call" else "error", text))
@@ -79,8 +109,10 @@ class Reporter:
     pytest_collectreport = pytest_runtest_logreport
 
     def pytest_runtest_logfinish(self) -> None:
-        with open(f"{os.environ['TORCHQUILT_STACKS']}/report", "w") as file:
-            json.dump(self.events, file)
+        folder = Path(os.environ["TORCHQUILT_STACKS"])
+        subtests = [_portable(path.read_text()) for path in sorted(folder.glob("failed-case-*"))]
+        print(*subtests, sep="\n", end="", flush=True)
+        (folder / "report").write_text(json.dumps([("failure", t) for t in subtests] + self.events))
 
 
 class OneFile(Reporter):
