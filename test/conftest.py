@@ -6,6 +6,11 @@ import miniature
 from support import Project, commit, format_patch, make_repo, uv, write
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, so that no core waits for it at the end."""
+    items.sort(key=lambda item: item.path.name != "test_submit_series.py")
+
+
 @pytest.fixture(scope="session")
 def index(tmp_path_factory):
     index = miniature.Index(tmp_path_factory.mktemp("index"))

@@ -1,7 +1,7 @@
 """Run torchquilt with a fault at its Nth change of the world: faulty.py kill|full|pause N ARGS...
 
-A kill is a real SIGKILL. A full disk fails every later write that needs new space. A pause prints
-"paused" and waits for a line of input.
+A kill is a real SIGKILL. A full disk fails every later write that needs new space. A pause counts
+only the changes that a journal covers, prints "paused", and waits for a line of input.
 Exits with 77 if the command finished without reaching the fault.
 """
 
@@ -18,6 +18,10 @@ NEEDS_SPACE = {"open", "os.mkdir"}
 CHANGES = {*NEEDS_SPACE, "os.rename", "os.remove", "os.rmdir", "subprocess.Popen"}
 
 
+def _is_journaled(path):
+    return os.path.exists(os.path.join(os.path.dirname(path), "plan.json"))
+
+
 def audit(event, args):
     global left
     if event not in (NEEDS_SPACE if fault == "full" else CHANGES):
@@ -30,6 +34,8 @@ def audit(event, args):
     if event == "open" and not args[2] & (os.O_WRONLY | os.O_RDWR):
         return
     if "/locks" in str(args[0]) or (event == "os.mkdir" and os.path.isdir(args[0])):
+        return
+    if fault == "pause" and not (event == "os.rename" and _is_journaled(args[0])):
         return
     left -= 1
     if left < 0 and fault == "kill":

@@ -50,19 +50,16 @@ def test_a_kill_at_any_step(quilt, root, verb, undo):
 
 def paused_in_journal(quilt, folder, *words):
     """Start the command, and hold it once it has begun to swap files in `folder`."""
-    for step in itertools.count():
-        process = subprocess.Popen(
-            [sys.executable, ROOT / "test/faulty.py", "pause", str(step), *words],
-            env={**os.environ, **quilt.env},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        assert process.stdout.readline() == "paused\n"
-        if (folder / ".torchquilt-journal/plan.json").exists():
-            return process
-        process.kill()
-        process.communicate()
+    process = subprocess.Popen(
+        [sys.executable, ROOT / "test/faulty.py", "pause", "0", *words],
+        env={**os.environ, **quilt.env},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    assert process.stdout.readline() == "paused\n"
+    assert (folder / ".torchquilt-journal/plan.json").exists()
+    return process
 
 
 def test_a_live_journal_is_safe_from_commands_with_another_cache(quilt, root, tmp_path):

@@ -10,7 +10,7 @@ from support import ROOT, Project, git, write
 from torchquilt.prove.testrun import runnable_tests
 from torchquilt.series.diffs import change_digest, parse_diffs
 from torchquilt.series.folder import load_series
-from torchquilt.stock.sources import open_sources, python_files
+from torchquilt.stock.sources import open_sources
 from torchquilt.system.cache import Cache, default_root
 from torchquilt.system.git import Repo
 
@@ -23,11 +23,16 @@ class Scene:
     project: Project
 
     def move_main_to(self, name):
-        """One commit that makes main the sources of a release, before it was given its number."""
-        release, shared = load_series(self.project.patches).release(name), Cache(default_root())
+        """One commit that makes main the sources of a release, before it was given its number.
+
+        It has only the files that some form of a patch touches: git is slow on the other thousands.
+        """
+        series, shared = load_series(self.project.patches), Cache(default_root())
+        paths = {d.path for r in series.releases for patch in series.stack(r) for d in patch.diffs}
         bare = self.upstream.bare
-        with open_sources(shared, release) as sources:
-            files = [*python_files(sources), ("version.txt", f"{name}a0\n".encode())]
+        with open_sources(shared, series.release(name)) as sources:
+            files = [(path, sources.read(path)) for path in sorted(paths & sources.names)]
+        files.append(("version.txt", f"{name}a0\n".encode()))
         Repo(bare, own=True).import_files(name, name, files)
         tip = git(bare, "commit-tree", f"{name}^{{tree}}", "-p", "main", "-m", f"Torch {name}")
         git(bare, "update-ref", "refs/heads/main", tip.strip())
@@ -72,31 +77,21 @@ def scene(tmp_path, monkeypatch):
     return Scene(Upstream(tmp_path, monkeypatch), project)
 
 
-def test_the_whole_series_gives_one_pull_request_a_patch(scene):
-    scene.move_main_to("2.16.0")
+def test_the_whole_series_gives_one_pull_request_a_patch_as_main_moves(scene):
     me = Contributor(scene.upstream, scene.project, "mine")
-    left_out = re.findall(r"^left out  (\S+):", me.submit("--send"), re.MULTILINE)
-    urls = scene.assert_one_pull_request_a_patch("2.16.0")
-    assert len(scene.upstream.pulls) == len(urls)
-    series = load_series(scene.project.patches)
-    assert sorted([*urls, *left_out]) == sorted(series.entries)
+    urls = {}
+    for name in ("2.15.0", "2.16.0"):
+        scene.move_main_to(name)
+        left_out = re.findall(r"^left out  (\S+):", me.submit("--send"), re.MULTILINE)
+        before, urls = urls, scene.assert_one_pull_request_a_patch(name)
+        assert urls | before == before | urls
+        assert len(scene.upstream.pulls) == len(before | urls)
+        series = load_series(scene.project.patches)
+        assert sorted([*urls, *left_out]) == sorted(series.entries)
+        assert [r.name for r in series.releases if not r.wheels] == [f"{name}a0"]
     alone = {name for name, entry in series.entries.items() if not entry.needs}
     pending = {p.name for p in series.stack(series.default) if p.upstream_status == "pending"}
     assert not alone & pending & {*left_out}
     writes = len(scene.upstream.github.writes)
     assert "Files changed" not in me.submit("--send")
     assert len(scene.upstream.github.writes) == writes
-
-
-def test_main_moves_under_the_whole_series(scene):
-    scene.move_main_to("2.15.0")
-    me = Contributor(scene.upstream, scene.project, "mine")
-    me.submit("--send")
-    before = scene.assert_one_pull_request_a_patch("2.15.0")
-    scene.move_main_to("2.16.0")
-    me.submit("--send")
-    after = scene.assert_one_pull_request_a_patch("2.16.0")
-    assert after | before == before | after
-    assert len(scene.upstream.pulls) == len(before | after)
-    bases = [r.name for r in load_series(scene.project.patches).releases if not r.wheels]
-    assert bases == ["2.16.0a0"]
