@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+import torch.testing._internal.distributed.fake_pg
 from torch import nn
 from torch.distributed import fsdp
 from torch.distributed.device_mesh import init_device_mesh
-from torch.testing._internal.distributed.fake_pg import FakeStore
 
 RANKS, WIDTH, WARM_UP, STEPS = 8, 32, 3, 2
 Step = Callable[[], None]
@@ -47,7 +47,9 @@ def fsdp1(model: Any) -> Any:
 
 
 def ddp(model: Any) -> Any:
-    return nn.parallel.DistributedDataParallel(model, init_sync=False)
+    # The reducer needs a future's result, which the fake group does not give.
+    group = dist.new_group([0], backend="gloo")
+    return nn.parallel.DistributedDataParallel(model, process_group=group)
 
 
 def make_step(model: Any) -> Step:
@@ -76,7 +78,7 @@ def costs(step: Step) -> dict[str, int]:
 def main() -> None:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=RANKS)
+    dist.init_process_group("fake", store=dist.HashStore(), rank=0, world_size=RANKS)
     steps = {
         f"{wrap.__name__.upper()}, {make.__name__}": make_step(wrap(make()))
         for wrap in (fsdp2, fsdp1, ddp)
