@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/ready
 WHICH := $(if $(RELEASE),--release $(RELEASE))
 
-.PHONY: wheel tool test lint lint-ci check verify verify-all suite census loops matrix ci push gpu docs bench lock clean
+.PHONY: wheel tool test lint lint-ci check verify verify-all suite census loops resumes matrix ci push gpu docs bench lock clean
 
 wheel: $(READY)
 	$(BIN)/torchquilt wheel $(WHICH)
@@ -43,6 +43,9 @@ census: $(READY)
 
 loops: $(READY)
 	PYTHONPATH=checks $(BIN)/python -m loops $(LOOPS_FLAGS)
+
+resumes: $(READY)
+	PYTHONPATH=checks $(BIN)/python -m resumes $(RESUMES_FLAGS)
 
 matrix: $(READY)
 	PYTHONPATH=checks $(BIN)/python -m matrix $(WHICH) $(MATRIX_FLAGS)

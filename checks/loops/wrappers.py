@@ -29,6 +29,8 @@ def _grid(program: Program) -> DeviceMesh:
 
 def data_parallel(program: Program) -> tuple[int, int]:
     """This rank's place among those that get different data, and their number."""
+    if program.kind in ("single", "tp"):
+        return 0, 1
     if program.kind == "fsdp2+tp":
         return _grid(program).get_local_rank(0), _grid(program).size(0)
     return dist.get_rank(), program.ranks
@@ -95,17 +97,18 @@ class Fsdp1(Single):
             return [tensors[name].detach().clone() for name in Network(self.program).state_dict()]
 
 
+def _split_blocks(network: Network, mesh: DeviceMesh) -> None:
+    for block in network.blocks:
+        parallelize_module(block, mesh, {"up": ColwiseParallel(), "down": RowwiseParallel()})
+
+
 class Fsdp2(Single):
     def __init__(self, network: Network, program: Program) -> None:
         super().__init__(network, program)
         mesh = _grid(program) if program.kind == "hsdp" else _mesh(program.ranks)
         if program.kind == "fsdp2+tp":
-            mesh, plan = (
-                _grid(program)["outer"],
-                {"up": ColwiseParallel(), "down": RowwiseParallel()},
-            )
-            for block in network.blocks:
-                parallelize_module(block, _grid(program)["inner"], plan)
+            mesh = _grid(program)["outer"]
+            _split_blocks(network, _grid(program)["inner"])
         units = [] if "root-only" in program else list(network.blocks)
         if "grouped" in program and "tied" not in program:
             units.append([network.norm, network.head])
@@ -124,4 +127,7 @@ class Fsdp2(Single):
 
 
 def wrap(network: Network, program: Program) -> Single:
-    return {"ddp": Ddp, "fsdp1": Fsdp1}.get(program.kind, Fsdp2)(network, program)
+    if program.kind == "tp":
+        _split_blocks(network, _mesh(program.ranks))
+    classes = {"ddp": Ddp, "fsdp1": Fsdp1, "single": Single, "tp": Single}
+    return classes.get(program.kind, Fsdp2)(network, program)

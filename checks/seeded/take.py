@@ -1,4 +1,4 @@
-"""Runs programs on the torch that runs it, and logs their outcomes: __main__.py starts it there."""
+"""Runs programs on the torch that runs it, and logs their outcomes: command.py starts it there."""
 
 import json
 import os
@@ -8,24 +8,24 @@ import traceback
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
-from loops.loop import first_difference
-from loops.programs import Program, numbered, parse
 from ranks import Lost, Ranks
 
 TIMEOUT = 30
 _WAITED = re.compile("Timed out|did not make|by peer")
 
 
-def _worker(verbose: bool) -> Callable[[Program], tuple[str, str]]:
+def _worker(trial: ModuleType, verbose: bool) -> Callable[[object], tuple[str, str]]:
     if not verbose:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
-    def run(program: Program) -> tuple[str, str]:
+    def run(program: object) -> tuple[str, str]:
         try:
-            difference = first_difference(program)
+            difference = trial.first_difference(program)
         except Exception as error:
             if verbose:
                 traceback.print_exc()
@@ -35,7 +35,7 @@ def _worker(verbose: bool) -> Callable[[Program], tuple[str, str]]:
     return run
 
 
-def _judge(ranks: Ranks, program: Program) -> tuple[str, str]:
+def _judge(ranks: Ranks, program: object) -> tuple[str, str]:
     """A program is refused only if every rank raises of its own accord."""
     try:
         answers: list[tuple[str, str]] = ranks.call(program)
@@ -50,10 +50,11 @@ def _judge(ranks: Ranks, program: Program) -> tuple[str, str]:
 
 
 def main() -> None:
-    log, *words = sys.argv[1:]
-    programs = {word: numbered(int(word)) if word.isdecimal() else parse(word) for word in words}
+    package, log, *words = sys.argv[1:]
+    kinds, trial = (import_module(f"{package}.{name}") for name in ("programs", "trial"))
+    programs = {w: kinds.numbered(int(w)) if w.isdecimal() else kinds.parse(w) for w in words}
     for size in (2, 3, 4):
-        with closing(Ranks(size, partial(_worker, len(words) == 1), TIMEOUT)) as ranks:
+        with closing(Ranks(size, partial(_worker, trial, len(words) == 1), TIMEOUT)) as ranks:
             for word, program in programs.items():
                 if program.ranks == size:
                     outcome, why = _judge(ranks, program)

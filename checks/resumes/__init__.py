@@ -1,0 +1,1 @@
+"""Runs that are saved and resumed, beside those that go on. See docs/checkpoints.md."""
