@@ -18,6 +18,7 @@ UNSEEN = (
     "torch/distributed/tensor/parallel/",
     "torch/distributed/utils.py",
     "torch/nn/parallel/",
+    "torch/nn/utils/_named_member_accessor.py",
 )
 # A right case is recorded as its number of collectives, and the last of these means that or more.
 COUNTS = string.digits + string.ascii_lowercase
