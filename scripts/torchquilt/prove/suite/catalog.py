@@ -27,6 +27,7 @@ ENTRIES = (
     Entry("FSDP", "distributed/fsdp/test_*.py", written_for_gpus=True),
     Entry("FSDP2", "distributed/_composable/fsdp/test_*.py", written_for_gpus=True),
     Entry("FSDP2", "distributed/_composable/test_composability/test_2d_composability.py"),
+    Entry("checkpointing", "distributed/checkpoint/**/test_*.py", written_for_gpus=True),
     Entry("DDP", "distributed/test_c10d_common.py", _DDP),
     Entry("DDP", "distributed/test_c10d_gloo.py", _DDP),
     Entry("DDP", "distributed/test_c10d_nccl.py", _DDP),
