@@ -27,6 +27,8 @@ MOST_PROOFS = 6
 # A slice has about 19 ops, or 23 tests that pass, so none is without.
 CENSUS_SLICES = 40
 SUITE_SLICES = 100
+# A slice has 60 loops, or 24 resumes.
+SEEDED_SLICES = 20
 
 
 def in_turn(items: Sequence[T], turn: int) -> list[T]:
@@ -95,6 +97,9 @@ def steps(series: Series, base: str | None) -> Iterator[list[str]]:
         if names := [name for name, on in proofs if on == release]:
             yield ["verify", f"RELEASE={release.name}", f"VERIFY_FLAGS={' '.join(names)}"]
     yield ["census", f"CENSUS_FLAGS=--every {CENSUS_SLICES} --offset {turn % CENSUS_SLICES}"]
+    part = f"--every {SEEDED_SLICES} --offset {turn % SEEDED_SLICES}"
+    yield ["loops", f"LOOPS_FLAGS={part}"]
+    yield ["resumes", f"RESUMES_FLAGS={part}"]
     shard = f"{turn % SUITE_SLICES + 1}/{SUITE_SLICES}"
     yield ["suite", f"SUITE_FLAGS=--quick --shard {shard} --timeout 120"]
 

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from census import summary
+from seeded import record
 from torches import ROOT, the_series
 from torchquilt.series.listing import as_table
 
@@ -25,6 +26,8 @@ def main() -> None:
     patches = as_table(the_series()) + "\n"
     update(ROOT / "docs/patches.md", r"\| Patch \| \d", patches)
     update(ROOT / "docs/census.md", r"\| Outcome \| Stock", summary.table() + "\n")
+    for page, package in (("wrappers", "loops"), ("checkpoints", "resumes")):
+        update(ROOT / f"docs/{page}.md", r"\| Stock / patched", record.table(package) + "\n")
 
 
 if __name__ == "__main__":

@@ -25,10 +25,12 @@ jobs:
 
   census:
     runs-on: ubuntu-latest
-    timeout-minutes: 120
+    timeout-minutes: 180
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
       - run: make census
+      - run: make loops
+      - run: make resumes

@@ -57,6 +57,7 @@ def test_a_push_without_a_changed_patch_proves_none_and_has_slices_of_its_own(cl
         git(clone.root, "commit", "--allow-empty", "-m", "Nothing", env=date)
         texts.add(text := plan(clone))
         assert not proven(text) and "--every 40 --offset" in text and "--shard" in text
+        assert "LOOPS_FLAGS=--every 20" in text and "RESUMES_FLAGS=--every 20" in text
     assert len(texts) > 1
 
 
