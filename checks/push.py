@@ -27,7 +27,7 @@ MOST_PROOFS = 6
 # A slice has about 19 ops, or 23 tests that pass, so none is without.
 CENSUS_SLICES = 40
 SUITE_SLICES = 100
-# A slice has 60 loops, or 24 resumes.
+# A slice has about 30 chains, 60 loops or 24 resumes.
 SEEDED_SLICES = 20
 
 
@@ -98,6 +98,7 @@ def steps(series: Series, base: str | None) -> Iterator[list[str]]:
             yield ["verify", f"RELEASE={release.name}", f"VERIFY_FLAGS={' '.join(names)}"]
     yield ["census", f"CENSUS_FLAGS=--every {CENSUS_SLICES} --offset {turn % CENSUS_SLICES}"]
     part = f"--every {SEEDED_SLICES} --offset {turn % SEEDED_SLICES}"
+    yield ["chains", f"CHAINS_FLAGS={part}"]
     yield ["loops", f"LOOPS_FLAGS={part}"]
     yield ["resumes", f"RESUMES_FLAGS={part}"]
     shard = f"{turn % SUITE_SLICES + 1}/{SUITE_SLICES}"

@@ -32,5 +32,6 @@ jobs:
         with:
           python-version: "3.11"
       - run: make census
+      - run: make chains
       - run: make loops
       - run: make resumes

@@ -12,8 +12,10 @@ SIDES = ("stock", "patched")
 # From better to worse. A crash counts as hung.
 OUTCOMES = ("right", "refused", "hung", "wrong")
 # No program of the package runs this code.
+_CHECKPOINTS = ("torch/distributed/_state_dict_utils.py", "torch/distributed/checkpoint/")
 UNSEEN = {
-    "loops": ("torch/distributed/_state_dict_utils.py", "torch/distributed/checkpoint/"),
+    "chains": (*_CHECKPOINTS, "torch/distributed/fsdp/", "torch/nn/parallel/", "torch/optim/"),
+    "loops": _CHECKPOINTS,
     "resumes": (),
 }
 

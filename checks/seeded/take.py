@@ -11,6 +11,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ranks import Lost, Ranks
 
@@ -49,6 +50,14 @@ def _judge(ranks: Ranks, program: object) -> tuple[str, str]:
     return max(answers)
 
 
+def _shrink(ranks: Ranks, program: Any, outcome: str) -> object:
+    """Drops steps for as long as the outcome stays."""
+    for simpler in program.simpler():
+        if _judge(ranks, simpler)[0] == outcome:
+            return _shrink(ranks, simpler, outcome)
+    return program
+
+
 def main() -> None:
     package, log, *words = sys.argv[1:]
     kinds, trial = (import_module(f"{package}.{name}") for name in ("programs", "trial"))
@@ -62,6 +71,9 @@ def main() -> None:
                         print(json.dumps([word, outcome, why]), file=file)
                     if why:
                         print(f"{word} ({program}): {outcome}: {why}", flush=True)
+                    if why and len(words) == 1 and hasattr(program, "simpler"):
+                        with closing(Ranks(size, partial(_worker, trial, False), TIMEOUT)) as quiet:
+                            print(f"Shortest: {_shrink(quiet, program, outcome)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the records of the loops and the resumes must say, and that those checks can fail."""
+"""What the records of the chains, loops and resumes must say, and that those checks can fail."""
 
 import sys
 from importlib import import_module
