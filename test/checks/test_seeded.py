@@ -12,7 +12,11 @@ from torches import Torch
 
 pytestmark = pytest.mark.parametrize("package", record.UNSEEN)
 # One program of each that stock gets wrong without an error.
-WRONG_ON_STOCK = {"loops": "fsdp2 2 late-optimizer", "resumes": "ddp 2 Adam sharded stop-0"}
+WRONG_ON_STOCK = {
+    "chains": "inference 2 104 reshape:93 copy_:29 scale:42",
+    "loops": "fsdp2 2 late-optimizer",
+    "resumes": "ddp 2 Adam sharded stop-0",
+}
 
 
 def outcomes(package):
