@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/ready
 WHICH := $(if $(RELEASE),--release $(RELEASE))
 
-.PHONY: wheel tool test lint lint-ci check verify verify-all suite census chains loops resumes matrix ci push gpu docs bench lock clean
+.PHONY: wheel tool test lint lint-ci check verify verify-all suite census chains models loops resumes matrix ci push gpu docs bench lock clean
 
 wheel: $(READY)
 	$(BIN)/torchquilt wheel $(WHICH)
@@ -43,6 +43,9 @@ census: $(READY)
 
 chains: $(READY)
 	PYTHONPATH=checks $(BIN)/python -m chains $(CHAINS_FLAGS)
+
+models: $(READY)
+	PYTHONPATH=checks $(BIN)/python -m models $(MODELS_FLAGS)
 
 loops: $(READY)
 	PYTHONPATH=checks $(BIN)/python -m loops $(LOOPS_FLAGS)

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from seeded.record import UNSEEN
 from torches import the_series
 from torchquilt.prove.environments import Environments
 from torchquilt.series.model import Series
@@ -27,7 +28,7 @@ MOST_PROOFS = 6
 # A slice has about 19 ops, or 23 tests that pass, so none is without.
 CENSUS_SLICES = 40
 SUITE_SLICES = 100
-# A slice has about 30 chains, 60 loops or 24 resumes.
+# A slice has about 30 chains, 4 models, 60 loops or 24 resumes.
 SEEDED_SLICES = 20
 
 
@@ -98,9 +99,8 @@ def steps(series: Series, base: str | None) -> Iterator[list[str]]:
             yield ["verify", f"RELEASE={release.name}", f"VERIFY_FLAGS={' '.join(names)}"]
     yield ["census", f"CENSUS_FLAGS=--every {CENSUS_SLICES} --offset {turn % CENSUS_SLICES}"]
     part = f"--every {SEEDED_SLICES} --offset {turn % SEEDED_SLICES}"
-    yield ["chains", f"CHAINS_FLAGS={part}"]
-    yield ["loops", f"LOOPS_FLAGS={part}"]
-    yield ["resumes", f"RESUMES_FLAGS={part}"]
+    for check in UNSEEN:
+        yield [check, f"{check.upper()}_FLAGS={part}"]
     shard = f"{turn % SUITE_SLICES + 1}/{SUITE_SLICES}"
     yield ["suite", f"SUITE_FLAGS=--quick --shard {shard} --timeout 120"]
 

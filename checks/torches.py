@@ -11,6 +11,7 @@ from torchquilt.prove.environments import Environments
 from torchquilt.series.folder import default_folder, load_series
 from torchquilt.series.model import Series
 from torchquilt.stock.sources import open_sources
+from torchquilt.system import uv
 from torchquilt.system.cache import Cache, default_root
 from torchquilt.system.digests import sha256_or_none, short_digest
 from torchquilt.system.files import Draft
@@ -49,14 +50,24 @@ class Torch:
         folder.mkdir(parents=True, exist_ok=True)
         return folder / f"{check}-{short_digest([self.name, *inputs])}.jsonl"
 
-    def run(self, module: str, *words: object) -> None:
+    def run(self, module: str, *words: object, requires: tuple[str, ...] = ()) -> None:
         """Run `python -m module` on this torch, and exit if that fails."""
-        environment = Environments(self._cache, self._series, self._release).with_stack(self._stack)
+        environments = Environments(self._cache, self._series, self._release)
+        environment = environments.with_stack(self._stack)
+        folders = [ROOT / "checks", ROOT / "examples"]
+
+        def install(path: Path) -> None:
+            places = [f"--python={environment.python}", f"--target={path}", "--compile-bytecode"]
+            uv.run(self._cache, "pip", "install", *places, *requires, doing=f"install {requires[0]}")
+
+        if requires:
+            name = f"packages-{short_digest([environments.key, *requires])}"
+            folders.append(self._cache.once(environment.root.with_name(name), install))
         variables = {
             **environment.test_variables(),
             # Stock torch breaks ties between strategies by the hashes of strings.
             "PYTHONHASHSEED": "0",
-            "PYTHONPATH": os.pathsep.join([f"{ROOT}/checks", f"{ROOT}/examples"]),
+            "PYTHONPATH": os.pathsep.join(map(str, folders)),
             "TORCHINDUCTOR_COMPILE_THREADS": "1",
         }
         command = [str(word) for word in (environment.python, "-m", module, *words)]

@@ -23,7 +23,8 @@ def _take(package: str, torch: Torch, words: list[str], *, fresh: bool) -> dict[
 
     earlier = done()
     if left := [word for word in words if word not in earlier]:
-        torch.run("seeded.take", package, log, *left)
+        requires = getattr(import_module(f"{package}.programs"), "REQUIRES", ())
+        torch.run("seeded.take", package, log, *left, requires=requires)
     outcomes = done()
     return {word: outcomes[word] for word in words}
 

@@ -13,8 +13,10 @@ SIDES = ("stock", "patched")
 OUTCOMES = ("right", "refused", "hung", "wrong")
 # No program of the package runs this code.
 _CHECKPOINTS = ("torch/distributed/_state_dict_utils.py", "torch/distributed/checkpoint/")
+_TRAINING = (*_CHECKPOINTS, "torch/distributed/fsdp/", "torch/nn/parallel/", "torch/optim/")
 UNSEEN = {
-    "chains": (*_CHECKPOINTS, "torch/distributed/fsdp/", "torch/nn/parallel/", "torch/optim/"),
+    "chains": _TRAINING,
+    "models": _TRAINING,
     "loops": _CHECKPOINTS,
     "resumes": (),
 }

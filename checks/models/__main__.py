@@ -1,0 +1,3 @@
+from seeded.command import main
+
+main("models")
