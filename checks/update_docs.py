@@ -26,7 +26,7 @@ def main() -> None:
     patches = as_table(the_series()) + "\n"
     update(ROOT / "docs/patches.md", r"\| Patch \| \d", patches)
     update(ROOT / "docs/census.md", r"\| Outcome \| Stock", summary.table() + "\n")
-    pages = {"chains": "chains", "loops": "wrappers", "resumes": "checkpoints"}
+    pages = {"chains": "chains", "models": "models", "loops": "wrappers", "resumes": "checkpoints"}
     for package, page in pages.items():
         update(ROOT / f"docs/{page}.md", r"\| Stock / patched", record.table(package) + "\n")
 

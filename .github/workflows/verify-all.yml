@@ -33,5 +33,6 @@ jobs:
           python-version: "3.11"
       - run: make census
       - run: make chains
+      - run: make models
       - run: make loops
       - run: make resumes

@@ -1,1 +1,1 @@
-"""Unchanged transformers models on DTensors, beside one process. See docs/chains.md."""
+"""Unchanged transformers models on DTensors, beside one process. See docs/models.md."""

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 REQUIRES = ("transformers==5.27.1",)
+# On a 2-D mesh, the first choice of each strategy adds up to many seconds.
+TIMEOUT = 120
 # Replicated parameters and a sharded batch; parameters sharded by rows too; every tensor at random.
 KINDS = ("batch", "rows", "random")
 MESHES = {"2": (2,), "3": (3,), "2x2": (2, 2)}

@@ -15,7 +15,6 @@ from typing import Any
 
 from ranks import Lost, Ranks
 
-TIMEOUT = 30
 _WAITED = re.compile("Timed out|did not make|by peer")
 
 
@@ -62,8 +61,9 @@ def main() -> None:
     package, log, *words = sys.argv[1:]
     kinds, trial = (import_module(f"{package}.{name}") for name in ("programs", "trial"))
     programs = {w: kinds.numbered(int(w)) if w.isdecimal() else kinds.parse(w) for w in words}
+    timeout = getattr(kinds, "TIMEOUT", 30)
     for size in (2, 3, 4):
-        with closing(Ranks(size, partial(_worker, trial, len(words) == 1), TIMEOUT)) as ranks:
+        with closing(Ranks(size, partial(_worker, trial, len(words) == 1), timeout)) as ranks:
             for word, program in programs.items():
                 if program.ranks == size:
                     outcome, why = _judge(ranks, program)
@@ -72,7 +72,7 @@ def main() -> None:
                     if why:
                         print(f"{word} ({program}): {outcome}: {why}", flush=True)
                     if why and len(words) == 1 and hasattr(program, "simpler"):
-                        with closing(Ranks(size, partial(_worker, trial, False), TIMEOUT)) as quiet:
+                        with closing(Ranks(size, partial(_worker, trial, False), timeout)) as quiet:
                             print(f"Shortest: {_shrink(quiet, program, outcome)}", flush=True)
 
 
