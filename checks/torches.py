@@ -58,7 +58,7 @@ class Torch:
 
         def install(path: Path) -> None:
             places = [f"--python={environment.python}", f"--target={path}", "--compile-bytecode"]
-            uv.run(self._cache, "pip", "install", *places, *requires, doing=f"install {requires[0]}")
+            uv.run(self._cache, "pip", "install", *places, *requires, doing="install packages")
 
         if requires:
             name = f"packages-{short_digest([environments.key, *requires])}"
