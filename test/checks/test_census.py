@@ -38,6 +38,7 @@ MORE_COLLECTIVES = {
     "fft.irfft2": 1,
     "fft.irfftn": 1,
     "linalg.pinv": 2,
+    "nn.functional.embedding": 1,
     "nn.functional.threshold": 3,
     "unsqueeze_copy": 1,
 }
