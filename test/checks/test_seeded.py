@@ -1,4 +1,4 @@
-"""What the records of the chains, loops and resumes must say, and that those checks can fail."""
+"""What the records of the seeded checks must say, and that those checks can fail."""
 
 import sys
 from importlib import import_module
@@ -11,11 +11,12 @@ from support import ROOT, call
 from torches import Torch
 
 pytestmark = pytest.mark.parametrize("package", record.UNSEEN)
-# One program of each that stock gets wrong without an error.
-WRONG_ON_STOCK = {
-    "chains": "inference 2 104 reshape:93 copy_:29 scale:42",
-    "loops": "fsdp2 2 late-optimizer",
-    "resumes": "ddp 2 Adam sharded stop-0",
+# The outcome on stock of one program of each. Stock gets no model wrong without an error.
+FAILS_ON_STOCK = {
+    "chains": ("wrong", "inference 2 104 reshape:93 copy_:29 scale:42"),
+    "models": ("refused", "rows 3 llama 1"),
+    "loops": ("wrong", "fsdp2 2 late-optimizer"),
+    "resumes": ("wrong", "ddp 2 Adam sharded stop-0"),
 }
 
 
@@ -38,7 +39,7 @@ def test_the_records_are_of_today_s_programs(package):
 
 def test_nothing_is_wrong_or_hung_or_newly_refused(package):
     stock, patched = outcomes(package)
-    assert "wrong" in stock.values()
+    assert FAILS_ON_STOCK[package][0] in stock.values()
     assert set(patched.values()) <= {"right", "refused"}
     assert not [n for n in stock if stock[n] == "right" != patched[n]]
 
@@ -54,7 +55,8 @@ def test_the_record_is_of_this_series(package, side):
 
 @pytest.mark.real_torch
 def test_stock_fails(package):
-    assert "1 wrong" in run(package, "--stock", WRONG_ON_STOCK[package], status=1).stdout
+    outcome, program = FAILS_ON_STOCK[package]
+    assert f"1 {outcome}" in run(package, "--stock", program, status=1).stdout
 
 
 def test_an_unknown_program_is_refused(package):
