@@ -1,4 +1,14 @@
-"""What DTensor and DDP's Python reducer cost the host, stock beside patched, in one run."""
+"""What DTensor and DDP's Python reducer cost the host, stock beside patched, in one run.
+
+Each job runs in a fresh process: a first call, then rounds that alternate DTensors with plain
+tensors of the shards' sizes, about 150 floats. Its ratio is the median of the rounds'. A ratio
+differs more between processes than between rounds, so a patched figure is the median of five
+processes. Stock gets one, since its first calls take minutes. `x + x` is one op a parameter.
+
+A training step alternates with its peer's for 40 rounds, after a check that their losses agree.
+FSDP2's includes clipping and AdamW, and its peer gives both the local shards. DDP's are eager,
+with SGD. Stock's Python reducer waits for an all-reduce a parameter, which gloo makes slow.
+"""
 
 import argparse
 import json

@@ -1,4 +1,12 @@
-"""The host time of an eager tensor-parallel step, stock beside patched, in one run."""
+"""The host time of an eager tensor-parallel step, stock beside patched, in one run.
+
+Shapes are tiny and the process group is fake. A stock and a patched process take turns, and each
+also runs the model whole. Figures are medians of CPU time, but the first step is one sample.
+
+Much of the time that remains is the cost that each op has in DTensor's C++ dispatch. To avoid
+that, a linear layer would have to run on local tensors behind a replaced `forward`, which hooks,
+subclasses and modes could tell.
+"""
 
 import argparse
 import statistics

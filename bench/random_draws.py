@@ -1,4 +1,9 @@
-"""The time and peak memory of random ops on a shard, stock beside patched. See docs/random.md."""
+"""The time and peak memory of random ops on a shard, stock beside patched.
+
+One process plays rank 0 on the fake process group, for 4,096 by 4,096 floats that are sharded by
+rows. A time is the median CPU time of five calls on one thread. Memory is what the op allocates,
+with its result.
+"""
 
 import argparse
 import json

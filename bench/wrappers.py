@@ -1,4 +1,10 @@
-"""An ordinary step under FSDP2, FSDP1 and DDP: patched torch as a ratio to stock, in one run."""
+"""An ordinary step under FSDP2, FSDP1 and DDP: patched torch as a ratio to stock, in one run.
+
+The models are tiny: eight transformer layers, or 150 linear layers in five blocks. FSDP plays
+rank 0 of 8 on the fake process group, and DDP has one gloo rank. A stock and a patched process
+take turns, and the time is the median of such pairs. Memory and collectives come from the
+profiler. The target for the time is 1.03.
+"""
 
 import argparse
 import json

@@ -24,7 +24,7 @@ OPTIONS = {
     "hsdp": (*_FSDP2, "no-all-reduce"),
     "fsdp2+tp": _FSDP2,
 }
-# docs/wrappers.md says why.
+# FSDP1 refuses deepcopy and several dtypes in a unit, and loses a write to a parameter in forward.
 _NOT_UNDER_FSDP1 = {"averaged", "dtypes", "teacher"}
 # The second is dropped: one process refuses the pair, or it contradicts the first.
 _CLASHES = (

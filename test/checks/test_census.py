@@ -29,7 +29,12 @@ KINDS = {
     "the mean of uneven shards": "nn.functional.mse_loss",
     "a write through a view": "indexing.int",
 }
-# docs/census.md says why so many cases of these take more collectives than on stock.
+# So many cases of these take more collectives than on stock, which is mostly right by chance:
+# - threshold of a Partial max: no summand lies on the other side of the threshold;
+# - embedding with scale_grad_by_freq: no index occurs on two ranks;
+# - inverse real FFTs of a Partial max, and pinv with a Partial tolerance: the tensor is empty;
+# - alias_copy and unsqueeze_copy: the cache gives them the strategy of a call with another out=.
+# For the gradient of complex, in one 2-D layout, stock is sound: the new rule picks otherwise.
 MORE_COLLECTIVES = {
     "alias_copy": 1,
     "complex": 1,
