@@ -7,13 +7,13 @@ from census.summary import cases_by_outcome
 from seeded import record
 from torchquilt.system.tables import markdown
 
-# Each check's page and title.
+# Each check's title.
 CHECKS = {
-    "census": ("census", "Single ops"),
-    "chains": ("chains", "Chains of ops"),
-    "models": ("models", "Models from transformers"),
-    "loops": ("wrappers", "Training loops"),
-    "resumes": ("checkpoints", "Resumed runs"),
+    "census": "Single ops",
+    "chains": "Chains of ops",
+    "models": "Models from transformers",
+    "loops": "Training loops",
+    "resumes": "Resumed runs",
 }
 COLOURS = {"right": "#4477aa", "raises": "#bbbbbb", "wrong or hangs": "#cc3311"}
 _KINDS = {"right": "right", "wrong": "wrong or hangs", "hung": "wrong or hangs"}
@@ -31,9 +31,9 @@ def _counts(check: str, side: str) -> list[int]:
 
 def table() -> str:
     rows = [["Stock / patched", *map(str.capitalize, COLOURS)]]
-    for check, (page, title) in CHECKS.items():
+    for check, title in CHECKS.items():
         pairs = zip(*(_counts(check, side) for side in record.SIDES), strict=True)
-        rows.append([f"[{title}](docs/{page}.md)", *(f"{old:,} / {new:,}" for old, new in pairs)])
+        rows.append([title, *(f"{old:,} / {new:,}" for old, new in pairs)])
     return markdown(rows)
 
 
@@ -50,7 +50,7 @@ def picture() -> str:
     for index, (kind, colour) in enumerate(COLOURS.items()):
         start = _LEFT + 100 * index
         parts += [_box(start, y, 15, colour), _text(start + 20, y, kind)]
-    for check, (_, title) in CHECKS.items():
+    for check, title in CHECKS.items():
         y += _LINE // 2
         parts.append(_text(8, y + _LINE * 3 // 2, title))
         for side in record.SIDES:

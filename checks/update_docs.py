@@ -1,14 +1,12 @@
-"""Write the generated tables and the picture into the docs. With --check, only compare."""
+"""Write the generated parts and the picture into the docs. With --check, only compare."""
 
 import re
 import sys
 from pathlib import Path
 
+import affected
 import headlines
-from census import summary
-from seeded import record
 from torches import ROOT, the_series
-from torchquilt.series.listing import as_table
 
 
 def write(path: Path, text: str) -> None:
@@ -18,23 +16,24 @@ def write(path: Path, text: str) -> None:
         sys.exit(f"{path} is out of date. Run: make docs")
 
 
-def update(page: Path, heading: str, table: str) -> None:
-    """Replace the one table whose first line matches `heading`."""
-    pattern = re.compile(rf"^{heading}.*\n(\|.*\n)*", re.MULTILINE)
-    text, found = pattern.subn(table, page.read_text())
+def update(page: Path, pattern: str, text: str) -> None:
+    """Replace the one run of lines that matches `pattern`."""
+    new, found = re.subn(f"(?m)^{pattern}", lambda _: text + "\n", page.read_text())
     if found != 1:
-        sys.exit(f"{page} must have one table that starts like: {table.splitlines()[0]}")
-    write(page, text)
+        sys.exit(f"{page} must have one part that starts like: {text.splitlines()[0]}")
+    write(page, new)
+
+
+def _table(first_cell: str) -> str:
+    return rf"\| {first_cell} \|.*\n(\|.*\n)*"
 
 
 def main() -> None:
-    patches = as_table(the_series()) + "\n"
-    update(ROOT / "docs/patches.md", r"\| Patch \| \d", patches)
-    update(ROOT / "docs/census.md", r"\| Outcome \| Stock", summary.table() + "\n")
-    for package in record.UNSEEN:
-        page = ROOT / f"docs/{headlines.CHECKS[package][0]}.md"
-        update(page, r"\| Stock / patched", record.table(package) + "\n")
-    update(ROOT / "README.md", r"\| Stock / patched", headlines.table() + "\n")
+    series, page, readme = the_series(), ROOT / "docs/affected.md", ROOT / "README.md"
+    update(page, _table(r"Release \| Patches"), affected.releases(series))
+    update(page, r"### (?s:.*)", affected.topics(series))
+    update(readme, _table("Your torch"), affected.summary(series))
+    update(readme, _table("Stock / patched"), headlines.table())
     write(ROOT / "docs/results.svg", headlines.picture())
 
 

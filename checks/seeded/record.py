@@ -1,11 +1,8 @@
 """The recorded outcomes: a line for each program, after one that names the torch."""
 
-from collections import Counter
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-
-from torchquilt.system.tables import markdown
 
 CHECKS = Path(__file__).parents[1]
 SIDES = ("stock", "patched")
@@ -32,16 +29,3 @@ def write(package: str, side: str, torch: str, outcomes: Mapping[int, str]) -> N
     programs = import_module(f"{package}.programs")
     lines = [f"{n} {outcomes[n]} {programs.numbered(n)}\n" for n in sorted(outcomes)]
     (CHECKS / package / "recorded" / f"{side}.txt").write_text("".join([f"# {torch}\n", *lines]))
-
-
-def table(package: str) -> str:
-    programs = import_module(f"{package}.programs")
-    sides = [
-        Counter((programs.numbered(n).kind, o) for n, o in read(package, side)[1].items())
-        for side in SIDES
-    ]
-    rows = [["Stock / patched", *OUTCOMES]]
-    for name, kinds in [*((kind, [kind]) for kind in programs.KINDS), ("all", programs.KINDS)]:
-        counts = [[sum(side[k, outcome] for k in kinds) for side in sides] for outcome in OUTCOMES]
-        rows.append([name, *(f"{stock:,} / {patched:,}" for stock, patched in counts)])
-    return markdown(rows)
