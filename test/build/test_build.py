@@ -141,16 +141,38 @@ def test_a_lapack_can_be_brought_as_a_package(quilt, sources, tmp_path):
     assert "LAPACK: a determinant is right" in said and "No LAPACK" not in said
 
 
-def test_a_missing_lapack_and_a_download_of_nccl_are_foretold(sources, monkeypatch):
+def test_a_missing_lapack_and_a_download_of_nccl_are_foretold(sources, monkeypatch, caplog):
     def said(**options):
         plan = make_plan(Options(cuda=True, **options), sources, Version("2.0.0"), {})
-        return " ".join(preflight.warnings(plan, sources))
+        caplog.clear()
+        preflight.warn(plan, sources)
+        return caplog.text
 
     monkeypatch.setattr(preflight, "_LAPACKS", ("no_such_lapack",))
     assert "No LAPACK" in said() and "clone NCCL" in said()
     assert not said(nccl="system", packages=["mkl-static"])
     write(sources, {"third_party/nccl/nccl/Makefile": ""})
     assert "NCCL" not in said()
+
+
+@pytest.mark.parametrize("has_nccl", [False, True])
+def test_a_build_that_clones_warns_once_and_of_the_tree_as_it_is(
+    quilt, sources, tmp_path, has_nccl
+):
+    write(tmp_path, {"nvcc": "#!/bin/sh\necho release 12.4\n"})
+    (nvcc := tmp_path / "nvcc").chmod(0o755)
+    # A patch that does not fit stops the build right after its warnings.
+    files = {"torch/ops.py": "", "third_party/nccl/nccl/Makefile": "" if has_nccl else None}
+    commit(sources, files, "Upstream")
+    head = git(sources, "rev-parse", "HEAD").strip()
+    quilt.replace("releases.toml", miniature.commit_of("2.0.0"), head)
+    words = ("build", "--upstream", sources, "--cuda", "--disk", "0")
+    env = {"CUDACXX": str(nvcc)}
+    unseen = quilt(*words, "--check", env=env)
+    assert "Would clone" in unseen.stdout and "NCCL" not in unseen.stderr
+    said = quilt.refuses(*words, env=env, saying=["fix-add does not apply"])
+    assert said.count("will clone NCCL") == (not has_nccl)
+    assert said.count("No LAPACK") == unseen.stderr.count("No LAPACK")
 
 
 def test_a_cuda_wheel_requires_the_triton_that_the_sources_pin(sources):

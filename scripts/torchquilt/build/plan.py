@@ -54,11 +54,13 @@ _CONFIGURES = re.compile(
 @dataclass(frozen=True)
 class Options:
     cuda: bool | None = None
-    architectures: Sequence[str] = ()
+    arch: Sequence[str] | None = None
     nccl: str | None = None
     jobs: int | None = None
     quick: bool = False
     packages: Sequence[str] = ()
+    disk: float | None = None
+    force: bool = False
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ class Plan:
 
 def make_plan(options: Options, root: Path, version: Version, user: Mapping[str, str]) -> Plan:
     cuda = options.cuda
-    if cuda is None and (options.architectures or options.nccl):
+    if cuda is None and (options.arch or options.nccl):
         cuda = True
     if cuda is None and "USE_CUDA" in user:
         cuda = user["USE_CUDA"].upper() not in _FALSE
@@ -130,12 +132,12 @@ def make_plan(options: Options, root: Path, version: Version, user: Mapping[str,
         chosen["CMAKE_BUILD_TYPE"] = "Debug"
     if toolkit:
         chosen["PATH"] = toolkit.first_on(user.get("PATH", os.defpath))
-    if options.architectures:
-        chosen["TORCH_CUDA_ARCH_LIST"] = ";".join(options.architectures)
+    if options.arch:
+        chosen["TORCH_CUDA_ARCH_LIST"] = ";".join(options.arch)
     if options.nccl:
         chosen |= {"USE_NCCL": "1", "USE_SYSTEM_NCCL": str(int(options.nccl == "system"))}
     jobs = options.jobs or user.get("MAX_JOBS") or user.get("CMAKE_BUILD_PARALLEL_LEVEL")
-    jobs = str(jobs or default_jobs(_cores(), _memory(), cuda=cuda))
+    jobs = str(jobs or max(1, min(_cores(), _memory() // ((4 if cuda else 2) << 30))))
     chosen |= {"MAX_JOBS": jobs, "CMAKE_BUILD_PARALLEL_LEVEL": jobs}
     return Plan(options, toolkit, {**defaults, **user, **chosen})
 
@@ -145,10 +147,6 @@ def _triton(root: Path) -> dict[str, str]:
     pin = (Folder(root).read(".ci/docker/triton_version.txt") or b"").decode().strip()
     requirement = f'triton~={pin}; platform_system == "Linux"'
     return {"PYTORCH_EXTRA_INSTALL_REQUIREMENTS": requirement} if pin else {}
-
-
-def default_jobs(cores: int, memory: int, *, cuda: bool) -> int:
-    return max(1, min(cores, memory // ((4 if cuda else 2) << 30)))
 
 
 def _cores() -> int:

@@ -14,7 +14,7 @@ from packaging.version import Version
 from torchquilt.build.compiling import own_folder
 from torchquilt.build.plan import Plan
 from torchquilt.build.toolkit import Toolkit, Unusable
-from torchquilt.system import Folder, command, git
+from torchquilt.system import Folder, Refusal, command, git, log
 
 _TOOLKIT_HEADERS = ("cublas_v2.h", "cufft.h", "curand.h", "cusolverDn.h", "cusparse.h", "nvrtc.h")
 _CXX_STANDARD = re.compile(rb"set\(\s*CMAKE_CXX_STANDARD\s+(\d+)")
@@ -25,11 +25,33 @@ _FIRST_FOR_CUDA_13 = Version("2.9.0a0")
 _FIND_PYTHON_H = "import sysconfig; print(sysconfig.get_path('include') + '/Python.h', end='')"
 
 
-def gigabytes_needed(plan: Plan) -> float:
-    return 30 if plan.cuda else 6 if plan.options.quick else 10
+def require(plan: Plan, root: Path, version: Version, python: Path) -> None:
+    """`root` may be a clone that is yet to be made."""
+    if problems := [
+        *_submodules(plan, root),
+        *_earlier_build(plan, root),
+        *_machine(plan, root, version, python),
+        *_disk(plan, root),
+    ]:
+        advice = "Mend these, then run the command again."
+        raise Refusal(f"torch {version} cannot be built yet", *problems, advice=advice)
 
 
-def machine_problems(plan: Plan, root: Path, version: Version, python: Path) -> Iterator[str]:
+def warn(plan: Plan, root: Path) -> None:
+    """Of what need not stop a build, but is better known before it."""
+    named = plan.options.packages or any(map(plan.variables.get, _NAME_A_LAPACK))
+    if not named and not any(map(find_library, _LAPACKS)):
+        log.warning(
+            "No LAPACK was found, and without one most of torch.linalg raises on the CPU. "
+            "Install libopenblas-dev, or pass --with mkl-static --with mkl-include."
+        )
+    # Only the tree can tell: some releases have NCCL as a submodule.
+    lacks_nccl = root.exists() and not any(root.glob(_NCCL_SOURCES))
+    if "nccl" in plan.backends and not plan.system_nccl and lacks_nccl:
+        log.warning("The build will clone NCCL from the network. Without one, pass --nccl system.")
+
+
+def _machine(plan: Plan, root: Path, version: Version, python: Path) -> Iterator[str]:
     if not plan.is_on("USE_DISTRIBUTED") or not plan.backends:
         yield "back end: USE_DISTRIBUTED or USE_GLOO is off, and the series needs one. Unset it."
     if not plan.variables["MAX_JOBS"].isdecimal():
@@ -50,18 +72,6 @@ def machine_problems(plan: Plan, root: Path, version: Version, python: Path) -> 
         yield f"CUDA toolkit: no nvcc {where}. Set CUDA_HOME to a toolkit, or pass --cpu."
     if "nccl" in plan.backends:
         yield from _nccl(plan)
-
-
-def warnings(plan: Plan, root: Path) -> Iterator[str]:
-    """What need not stop a build, but is better known before it."""
-    named = plan.options.packages or any(map(plan.variables.get, _NAME_A_LAPACK))
-    if not named and not any(map(find_library, _LAPACKS)):
-        yield (
-            "No LAPACK was found, and without one most of torch.linalg raises on the CPU. "
-            "Install libopenblas-dev, or pass --with mkl-static --with mkl-include."
-        )
-    if "nccl" in plan.backends and not plan.system_nccl and not any(root.glob(_NCCL_SOURCES)):
-        yield "The build will clone NCCL from the network. Without one, pass --nccl system."
 
 
 def _compiler(
@@ -132,7 +142,7 @@ def _nccl_folders(plan: Plan, variable: str, *below: str) -> list[Path]:
     return [Path(named), *found] if (named := plan.variables.get(variable)) else found
 
 
-def submodule_problems(plan: Plan, root: Path, *, force: bool) -> Iterator[str]:
+def _submodules(plan: Plan, root: Path) -> Iterator[str]:
     # Upstream's build does not ask for submodules then, either.
     if plan.is_on("USE_SYSTEM_LIBS"):
         return
@@ -147,20 +157,23 @@ def submodule_problems(plan: Plan, root: Path, *, force: bool) -> Iterator[str]:
         yield f"submodules: nothing is in {', '.join(empty)}. {remedy}"
     elif (root / "third_party/gloo.BUILD").exists() and not (root / "third_party/gloo").exists():
         yield "submodules: this tree comes without them. Use a clone, or set USE_SYSTEM_LIBS=1."
-    if not force and (moved := [path for state, path in states if state == "+"]):
+    if not plan.options.force and (moved := [path for state, path in states if state == "+"]):
         yield f"submodules: {', '.join(moved)}: at another commit. Pass --force, or run: {update}"
 
 
-def earlier_build_problems(root: Path, *, force: bool) -> Iterator[str]:
-    if not force and (root / "build/CMakeCache.txt").exists() and not own_folder(root).exists():
+def _earlier_build(plan: Plan, root: Path) -> Iterator[str]:
+    is_users = (root / "build/CMakeCache.txt").exists() and not own_folder(root).exists()
+    if is_users and not plan.options.force:
         yield (
             "build/: it holds a build of your own, whose settings and torch/lib/ would be "
             "replaced. Pass --force, or use another checkout."
         )
 
 
-def disk_problems(root: Path, gigabytes: float) -> Iterator[str]:
+def _disk(plan: Plan, root: Path) -> Iterator[str]:
     """What an earlier build left in build/ counts towards the need."""
+    if (gigabytes := plan.options.disk) is None:
+        gigabytes = 30 if plan.cuda else 6 if plan.options.quick else 10
     free = shutil.disk_usage(next(path for path in (root, *root.parents) if path.exists())).free
     if free >= gigabytes * 1e9:
         return

@@ -5,6 +5,7 @@ import shutil
 import signal
 import sys
 import time
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from torchquilt.build.label import absent, label
 from torchquilt.build.plan import Options, Plan, make_plan
 from torchquilt.build.smoke import try_out
 from torchquilt.cli.options import Call, Parser, architectures
-from torchquilt.system import Cache, QuiltError, Refusal, atomically, faulty, lock_name, log, uv
+from torchquilt.system import Cache, QuiltError, atomically, faulty, lock_name, log, uv
 
 
 def add_options(sub: Parser) -> None:
@@ -28,9 +29,7 @@ def add_options(sub: Parser) -> None:
     choose = partial(device.add_argument, dest="cuda", action="store_const")
     choose("--cuda", const=True, help="the default, where there is a toolkit")
     choose("--cpu", const=False, help="with gloo, and no CUDA")
-    sub.add_argument(
-        "--arch", type=architectures, default=[], metavar="LIST", help="such as 8.0,9.0+PTX"
-    )
+    sub.add_argument("--arch", type=architectures, metavar="LIST", help="such as 8.0,9.0+PTX")
     sub.add_argument("--nccl", choices=["bundled", "system"], help="default: bundled")
     sub.jobs("default: by cores and memory")
     sub.flag("--quick", "unoptimised, and without extras")
@@ -60,8 +59,10 @@ def run(args: Call) -> None:
         release = series.release(args.release)
         with lock_name(root := Path.cwd() / f"pytorch-{release.name}"):
             if not root.exists():
+                # A clone takes long, so what the machine lacks is named first.
                 plan = _checked_plan(args, root, release.version, python)
                 if args.check:
+                    preflight.warn(plan, root)
                     print(f"Would clone torch {release.name} and build for {plan.describe()}")
                     return
                 clone(args.upstream, release, root)
@@ -81,6 +82,7 @@ def _build_target(args: Call, target: Checkout | Tree, python: Path) -> None:
     # A release's sources say 2.6.0a0, but its wheel must satisfy torch==2.6.0.
     version = release.version if release.is_of_line(own := Version(status.version)) else own
     plan = _checked_plan(args, target.root, version, python)
+    preflight.warn(plan, target.root)
     stack = series.stack(release)
     # With the series in place, work that is not yet committed is built as it stands.
     recorded = [*status.digests.items()] == [(patch.name, patch.digest) for patch in stack]
@@ -111,22 +113,9 @@ def _build_target(args: Call, target: Checkout | Tree, python: Path) -> None:
 
 
 def _checked_plan(args: Call, root: Path, version: Version, python: Path) -> Plan:
-    chosen = Options(args.cuda, args.arch, args.nccl, args.jobs, args.quick, args.packages)
+    chosen = Options(**{field.name: getattr(args, field.name) for field in fields(Options)})
     plan = make_plan(chosen, root, version, os.environ)
-    gigabytes = preflight.gigabytes_needed(plan) if args.disk is None else args.disk
-    if problems := [
-        *preflight.submodule_problems(plan, root, force=args.force),
-        *preflight.earlier_build_problems(root, force=args.force),
-        *preflight.machine_problems(plan, root, version, python),
-        *preflight.disk_problems(root, gigabytes),
-    ]:
-        raise Refusal(
-            f"torch {version} cannot be built yet",
-            *problems,
-            advice="Mend these, then run the command again.",
-        )
-    for warning in preflight.warnings(plan, root):
-        log.warning("%s", warning)
+    preflight.require(plan, root, version, python)
     return plan
 
 
