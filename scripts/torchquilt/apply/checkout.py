@@ -17,6 +17,13 @@ from torchquilt.stock import read_version
 from torchquilt.system import Folder, Refusal, atomically, command, git, transaction
 
 
+def _seal(diff: str) -> str:
+    try:
+        return change_digest(parse_diffs(diff))
+    except ValueError:
+        return "amended"
+
+
 class Checkout:
     """Our commits carry a trailer with a seal: the digest of the fix, and that of the commit.
 
@@ -31,7 +38,7 @@ class Checkout:
         if self._pending.exists():
             self.repo.drop_locks()
             self._settle()
-        self.version = read_version(Folder(root), root)
+        self.version = read_version(Folder(root).read, root)
         self.head = self.repo.resolve()
         ours = self.repo.log(f"--grep=^{TRAILER}: ", self.head)
         if ours and not ours[0].parents:
@@ -40,7 +47,7 @@ class Checkout:
                 advice="Fetch more of it: " + self.repo.command("fetch", "--deepen=200"),
             )
         self.base = ours[0].parents[0] if ours else self.head
-        commits = self.repo.log(f"{self.base}..{self.head}")
+        commits = self.repo.log(f"{self.base}..{self.head}") if ours else []
         self._ours = {commit: trailer for commit in commits if (trailer := read_trailer(commit))}
         self._theirs = [commit for commit in commits if commit not in self._ours]
 
@@ -96,23 +103,17 @@ class Checkout:
 
     def _commit(self, parent: str, patch: Patch, stack: Sequence[Patch]) -> str:
         tree = self.repo.tree_with(parent, joined(patch.diffs))
-        check_result(patch, partial(self.repo.blob, tree))
+        check_result(patch, self.repo.blobs(tree, [diff.path for diff in patch.source]).get)
         if patch is stack[-1]:
             source = stamped(INIT_PY, self.repo.blob(tree, INIT_PY) or b"", stack)
             tree = self.repo.tree_with_files(tree, {INIT_PY: source})
-        seal = f"{patch.digest}-{self._seal(parent, tree)}"
+        seal = f"{patch.digest}-{_seal(self.repo.diff(parent, tree))}"
         return commit_patch(self.repo, tree, parent, patch, seal)
-
-    def _seal(self, parent: str, tree: str) -> str:
-        try:
-            return change_digest(parse_diffs(self.repo.diff(parent, tree)))
-        except ValueError:
-            return "amended"
 
     @cached_property
     def _amended(self) -> list[git.Commit]:
-        seals = {commit: seal.partition("-")[2] for commit, (_, seal) in self._ours.items()}
-        return [c for c in seals if seals[c] != self._seal(c.parents[0], c.tree)]
+        diffs = zip(self._ours.items(), self.repo.diffs(self._ours), strict=True)
+        return [c for (c, (_, seal)), diff in diffs if seal.partition("-")[2] != _seal(diff)]
 
     def _require_clean(self, force: bool) -> None:
         self.repo.require_committed(untracked=False)

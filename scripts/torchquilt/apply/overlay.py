@@ -55,7 +55,7 @@ class Overlay:
         self.where = where
         self.draft = Draft(files)
         self.built = installed or bool(files.dist_infos())
-        self.version = distribution.read_version(files, where, built=self.built)
+        self.version = distribution.read_version(files.read, where, built=self.built)
         self.dist_info = self._find_dist_info()
         self.manifest = self._read_manifest()
 
@@ -174,7 +174,7 @@ class Overlay:
             if (version := manifest.stock_distribution) and manifest.version == self.version:
                 self.dist_info = distribution.rename(draft, self.dist_info, version)
             distribution.update_record(draft, self.dist_info)
-        self.version = distribution.read_version(draft, self.where, built=self.built)
+        self.version = distribution.read_version(draft.read, self.where, built=self.built)
         return set(restored)
 
     def _set_edits_aside(self, manifest: Manifest, force: bool) -> None:

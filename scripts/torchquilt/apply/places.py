@@ -9,9 +9,9 @@ from torchquilt.system import Reader, git, short_digest, with_lf
 def result_digest(patch: Patch, read: Reader) -> str:
     """The fix, and the classes and functions around each of its hunks once it is applied."""
     places = []
-    for diff in patch.source:
+    for diff in (diff for diff in patch.source if not diff.creates):
         text = "\n" + (with_lf(read(diff.path)) or b"").decode(errors="surrogateescape")
-        for hunk in () if diff.creates else diff.hunks:
+        for hunk in diff.hunks:
             context = re.findall(r"(?s)\A(.*?)(?m:^[-+])", hunk.body)[0]
             end = text.find("\n" + hunk.side("+")) + 1 + len(context) - context.count("\n")
             places.append(_scopes(text[:end]))
@@ -20,7 +20,7 @@ def result_digest(patch: Patch, read: Reader) -> str:
 
 def check_result(patch: Patch, read: Reader) -> None:
     """Raises DoesNotApply. git takes the nearest lines that match, which may be other ones."""
-    if patch.result not in (None, result_digest(patch, read)):
+    if patch.result and patch.result != result_digest(patch, read):
         raise git.DoesNotApply(
             "the result is not the recorded one: a hunk has gone astray, or was edited by hand"
         )
@@ -33,4 +33,6 @@ def _scopes(text: str) -> list[str]:
         if line[:depth].strip(" ") and (code := re.match(r"( *)([^\s)#].*)", line)):
             depth = len(code[1])
             names += re.findall(r"^(?:async def|def|class) (\w+)", code[2])
+            if not depth:
+                break
     return names

@@ -7,7 +7,7 @@ from functools import partial
 
 from torchquilt.apply import TRAILER, read_trailer, without_trailer
 from torchquilt.author.following import follow
-from torchquilt.author.merging import Fitter
+from torchquilt.author.merging import exactly
 from torchquilt.author.worktree import WorkTree, form_digests
 from torchquilt.series import Forms, Patch, Release, Review, Series, form_path, joined, parse_patch
 from torchquilt.series.order import NAME, NO_RELEASE, Entry, range_for
@@ -43,8 +43,9 @@ def with_commits(tree: WorkTree, series: Series, reviewed: Collection[str] = ())
     repo.require_committed(untracked=True)
     forms: Forms = {}
     names: list[str] = []
-    for commit in repo.log(f"{tree.marks.base}..HEAD"):
-        name = (patch := _read_commit(tree, commit, names)).name
+    commits = repo.log(f"{tree.marks.base}..HEAD")
+    for commit, diff in zip(commits, repo.diffs(commits), strict=True):
+        name = (patch := _read_commit(tree, commit, diff, names)).name
         for earlier in filter(series.entries.__contains__, names):
             if name in series.entries[earlier].needs:
                 raise _bad_commit(tree, commit, f"it comes after {earlier}, which needs it")
@@ -68,7 +69,7 @@ def with_commits(tree: WorkTree, series: Series, reviewed: Collection[str] = ())
     return follow(tree.cache, series, series.with_forms(forms, entries), release)
 
 
-def _read_commit(tree: WorkTree, commit: git.Commit, taken: Collection[str]) -> Patch:
+def _read_commit(tree: WorkTree, commit: git.Commit, changes: str, taken: Collection[str]) -> Patch:
     # `git commit --no-edit` leaves git's list of conflicts in the message.
     message = without_trailer(commit.message.partition("\n; Conflicts:")[0])
     subject, _, body = message.partition("\n\n")
@@ -84,9 +85,8 @@ def _read_commit(tree: WorkTree, commit: git.Commit, taken: Collection[str]) -> 
     if re.search(r"^(---(\s|$)|diff --git )", body, re.MULTILINE):
         raise bad("git am would cut its message at the line '---' or 'diff --git'")
     head = f"From: {commit.author}\nDate: {commit.date}\nSubject: {' '.join(subject.split())}"
-    text = f"{head}\n\n{body}\n\n{tree.repo.diff(commit.parents[0], commit.id)}"
     try:
-        patch = parse_patch(name, git.encode(text))
+        patch = parse_patch(name, git.encode(f"{head}\n\n{body}\n\n{changes}"))
     except ValueError as error:
         raise bad(str(error)) from error
     for diff in patch.diffs:
@@ -105,13 +105,14 @@ def _bad_commit(tree: WorkTree, commit: git.Commit, why: str) -> QuiltError:
 def _as_port(
     tree: WorkTree, series: Series, commit: git.Commit, patch: Patch, reviewed: bool
 ) -> Patch | None:
-    """None if the main form gives the same commit."""
+    """None if the main form gives the same commit. On a release, `follow` finds that out."""
     main, old = series.main(patch.name), series.port(patch.name, tree.release)
-    with_main = Fitter(tree.repo).exactly(commit.parents[0], main.diffs)
-    if with_main == commit.tree and patch.message == main.message:
+    may_be_main = not tree.release.wheels and patch.message == main.message
+    if may_be_main and exactly(tree.repo, commit.parents[0], main.diffs) == commit.tree:
         return None
-    # A port that nobody has looked at stays as old as it was.
-    origin = old.origin if old and old.digest == patch.digest and not reviewed else None
+    # A port that nobody has looked at stays as old as it was, unless it has the main form's fix.
+    unseen = old and not reviewed and old.digest == patch.digest != main.digest
+    origin = old.origin if old and unseen else None
     return replace(patch.as_port_of(main), origin=origin or main.digest, review=None)
 
 

@@ -6,23 +6,24 @@ from functools import partial
 from pathlib import Path
 
 from torchquilt.apply import result_digest
-from torchquilt.author.merging import Edits, Fitter, Source, edits_between, merge
+from torchquilt.author.merging import Edits, Source, edits_between, exactly, fit, merge
 from torchquilt.author.trimming import trimmed
 from torchquilt.series import RESULTS, STOCK_HASHES, Forms, Patch, Release, Series
 from torchquilt.series.diffs import FileDiff, change_digest, joined, parse_diffs
 from torchquilt.series.folder import as_stored
 from torchquilt.stock import has_sources, open_sources
 from torchquilt.stock.sources import source_hashes
-from torchquilt.system import Cache, git, log, scratch
+from torchquilt.system import Cache, Changes, git, log, scratch
 
 
 def follow(cache: Cache, old: Series, new: Series, edited: Release) -> Series:
     """`new`, which is `old` as changed on `edited`, with that change wherever it merges."""
     results = {release: new.results(release) for release in new.releases}
-    default = new.releases.index(new.default)
+    order, default = new.releases.index, new.releases.index(new.default)
     with scratch() as folder:
         follower = _Follower(cache, folder, old, new, edited)
-        for release in sorted(new.releases, key=lambda r: abs(new.releases.index(r) - default)):
+        # A port builds on its neighbour's, which must have been trimmed by then.
+        for release in sorted(new.releases, key=lambda r: (r != edited, abs(order(r) - default))):
             if release.wheels and (release == edited or _is_affected(old, new, release)):
                 forms, results[release] = follower.rebuild(new, release)
                 new = new.with_forms(forms)
@@ -71,7 +72,6 @@ class _Follower:
         self._cache, self._old, self._new, self._edited = cache, old, new, edited
         self._repo = git.Repo(root, own=True)
         self._repo.init("scratch")
-        self._fitter = Fitter(self._repo)
         stacks = [series.stack(release) for series in (old, new) for release in series.releases]
         self._paths = sorted({d.path for stack in stacks for patch in stack for d in patch.diffs})
         self._stock: dict[Release, str] = {}
@@ -88,11 +88,15 @@ class _Follower:
                 remedy = f"torchquilt port {release.name}"
                 log.warning("%s conflicts on %s (%s). Run: %s", name, release.name, error, remedy)
                 break
-            diffs = self._diffs(tree, after, main, series.neighbours_form(name, release))
+            exact = parse_diffs(self._repo.diff(tree, after))
+            files = self._repo.blobs(after, [diff.path for diff in exact])
+            diffs = self._close(exact, tree, files, main, series.neighbours_form(name, release))
+            # Cut context or another's line numbers could lead a hunk astray.
+            diffs = diffs if exactly(self._repo, tree, diffs) == after else exact
             form = replace(form, diffs=diffs, base=release.name, review=None)
             is_main = (set(diffs), form.message) == (set(main.diffs), main.message)
             forms[name, release] = None if is_main else form.as_port_of(main)
-            results[name] = result_digest(form, partial(self._repo.blob, after))
+            results[name] = result_digest(form, files.get)
             tree = after
         return forms, results
 
@@ -102,7 +106,7 @@ class _Follower:
         known = release in old.releases and name in old.entries and old.is_patched(name, release)
         if release == self._edited or not known:
             form = replace(form, origin=form.origin or main.digest)
-            return form, self._fitter.apply(tree, joined(form.diffs))
+            return form, self._repo.tree_with(tree, joined(form.diffs))
         before, was = old.form(name, release), old.main(name)
         origin = form.origin or was.digest
         message = main.message if before.message == was.message else before.message
@@ -110,11 +114,11 @@ class _Follower:
         current = replace(form, message=message, origin=renewed)
         ours = Source(before.diffs, partial(self._edits, old, release, name))
         if change_digest(was.diffs) == change_digest(main.diffs):
-            return current, self._fitter.fit(tree, [ours, *self._main_if_alike(before)])
+            return current, fit(self._repo, tree, ours, *self._main_if_alike(before))
         with suppress(git.DoesNotApply):
             if sources := self._main_if_alike(before):
-                return current, self._fitter.fit(tree, sources)
-        after = self._fitter.fit(tree, [ours])
+                return current, fit(self._repo, tree, *sources)
+        after = fit(self._repo, tree, ours)
         try:
             return current, merge(self._repo, after, self._change_to(name))
         except git.DoesNotApply as error:
@@ -138,7 +142,7 @@ class _Follower:
         below, new = self._step(self._new, home, name)
         with suppress(git.DoesNotApply):
             edits = partial(self._edits, self._old, home, name)
-            old = self._fitter.fit(below, [Source(self._old.form(name, home).diffs, edits)])
+            old = fit(self._repo, below, Source(self._old.form(name, home).diffs, edits))
         return edits_between(self._repo, old, new)
 
     def _edits(self, series: Series, release: Release, name: str) -> Edits:
@@ -148,28 +152,25 @@ class _Follower:
         """The trees before and after a patch."""
         tree = self._stock_tree(release)
         for patch in series.stack(release):
-            if (after := self._fitter.exactly(tree, patch.diffs)) is None:
+            if (after := exactly(self._repo, tree, patch.diffs)) is None:
                 break
             if patch.name == name:
                 return tree, after
             tree = after
         raise git.DoesNotApply(f"it is not among the patches that fit {release.name}")
 
-    def _diffs(self, tree: str, after: str, main: Patch, neighbour: Patch) -> tuple[FileDiff, ...]:
+    def _close(
+        self, exact: tuple[FileDiff, ...], tree: str, after: Changes, main: Patch, neighbour: Patch
+    ) -> tuple[FileDiff, ...]:
         """As close to those forms as will serve, so that less has to be stored."""
-        exact = parse_diffs(self._repo.diff(tree, after))
         known = {(diff.path, diff.bodies): diff for diff in (*main.diffs, *neighbour.diffs)}
-        paths = {diff.path for diff in exact}
 
         def close(diff: FileDiff) -> FileDiff:
-            if shared := known.get((diff.path, diff.bodies)):
-                return shared
-            others = [d for d in neighbour.diffs if d.path == diff.path or d.path not in paths]
-            old, new = (self._repo.blob(side, diff.path) or b"" for side in (tree, after))
-            return trimmed(diff, others, old, new)
+            others = [d for d in neighbour.diffs if d.path == diff.path or d.path not in after]
+            old = self._repo.blob(tree, diff.path)
+            return trimmed(diff, others, old or b"", after[diff.path] or b"")
 
-        shared = tuple(map(close, exact))
-        return shared if self._fitter.exactly(tree, shared) == after else exact
+        return tuple(known.get((diff.path, diff.bodies)) or close(diff) for diff in exact)
 
     def _stock_tree(self, release: Release) -> str:
         if release not in self._stock:

@@ -1,6 +1,5 @@
 """Fit a change to a git tree: with exact context if it can be, else by a three-way merge."""
 
-import functools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,15 +22,16 @@ class Source:
 
 def edits_between(repo: git.Repo, old: str, new: str) -> Edits:
     paths = repo.paths_between(old, new)
-    return {path: (repo.blob(old, path), repo.blob(new, path)) for path in paths}
+    before, after = repo.blobs(old, paths), repo.blobs(new, paths)
+    return {path: (before[path], after[path]) for path in paths}
 
 
 def merge(repo: git.Repo, tree: str, edits: Edits) -> str:
     """Raises DoesNotApply."""
     changes: Changes = {}
     conflicts = []
-    for path, (before, after) in edits.items():
-        ours = repo.blob(tree, path)
+    for path, ours in repo.blobs(tree, list(edits)).items():
+        before, after = edits[path]
         if ours in (before, after):
             changes[path] = after
         elif ours is None or before is None or after is None:
@@ -45,25 +45,21 @@ def merge(repo: git.Repo, tree: str, edits: Edits) -> str:
     return repo.tree_with_files(tree, changes)
 
 
-class Fitter:
-    def __init__(self, repo: git.Repo) -> None:
-        self._repo = repo
-        self.apply = functools.cache(repo.tree_with)
+def exactly(repo: git.Repo, tree: str, diffs: Sequence[FileDiff], *options: str) -> str | None:
+    with suppress(git.DoesNotApply):
+        return repo.tree_with(tree, joined(diffs), *options)
+    return None
 
-    def exactly(self, tree: str, diffs: Sequence[FileDiff]) -> str | None:
-        with suppress(git.DoesNotApply):
-            return self.apply(tree, joined(diffs))
-        return None
 
-    def fit(self, tree: str, sources: Sequence[Source]) -> str:
-        """`tree` with the first source that fits. Raises DoesNotApply, for the first source."""
-        for source in sources:
-            if result := self.exactly(tree, source.diffs):
-                return result
-        errors = []
-        for source in sources:
-            try:
-                return merge(self._repo, tree, source.edits())
-            except git.DoesNotApply as error:
-                errors.append(error)
-        raise errors[0]
+def fit(repo: git.Repo, tree: str, *sources: Source) -> str:
+    """`tree` with the first source that fits. Raises DoesNotApply, for the first source."""
+    for source in sources:
+        if result := exactly(repo, tree, source.diffs):
+            return result
+    errors = []
+    for source in sources:
+        try:
+            return merge(repo, tree, source.edits())
+        except git.DoesNotApply as error:
+            errors.append(error)
+    raise errors[0]

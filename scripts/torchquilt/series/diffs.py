@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torchquilt.system import short_digest
 
-START = re.compile(r"^(?=diff --git )", re.MULTILINE)
+START = "\ndiff --git "
 _HUNK = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 _WHOLE_HUNK = re.compile(r"^@@ -(\d+)\S* \+(\d+)\S* @@(.*)\n((?:[^@].*\n)*)", re.MULTILINE)
 _HEADER = re.compile(r"(new file|deleted file) mode 100644|index \w+\.\.\w+( 100(644|755))?")
@@ -42,13 +42,15 @@ class FileDiff:
     def head(self, path: str) -> str:
         """For a file at `path`, and without the hashes that every patch below would change."""
         head = re.sub(r"(?m)^index .*\n", "", re.split(r"(?m)^@@", self.text, maxsplit=1)[0])
-        return re.sub(rf"(?<= [ab]/){re.escape(self.path)}", lambda _: path, head)
+        for side in (" a/", " b/"):
+            head = head.replace(side + self.path, side + path)
+        return head
 
     @property
     def hunk_lines(self) -> list[str]:
         return "".join(self.text.partition("\n@@")[1:]).split("\n")[1:-1]
 
-    @property
+    @functools.cached_property
     def hunks(self) -> list[Hunk]:
         return [Hunk(int(m[1]), int(m[2]), m[3], m[4]) for m in _WHOLE_HUNK.finditer(self.text)]
 
@@ -78,7 +80,8 @@ def joined(diffs: Iterable[FileDiff]) -> str:
 
 def parse_diffs(text: str) -> tuple[FileDiff, ...]:
     """Every file's diff in `text`. Raises ValueError for one that cannot be carried."""
-    return tuple(_parse_file(part) for part in START.split(text)[1:])
+    parts = f"\n{text}".removesuffix("\n").split(START)[1:]
+    return tuple(_parse_file(f"diff --git {part}") for part in parts)
 
 
 @functools.cache
@@ -87,9 +90,11 @@ def change_digest(diffs: tuple[FileDiff, ...]) -> str:
     return short_digest(sorted((diff.path, diff.changed_lines) for diff in diffs))
 
 
+# The forms of a patch share most of their files' diffs.
+@functools.cache
 def _parse_file(text: str) -> FileDiff:
     # Editors drop the blank lines at the end of a file, which may be a hunk's context.
-    lines = [*text.removesuffix("\n").split("\n"), "", "", ""]
+    lines = [*text.split("\n"), "", "", ""]
     path = _path(lines[0])
     names = {"--- /dev/null", "+++ /dev/null", f"--- a/{path}", f"+++ b/{path}"}
     at = 1

@@ -70,12 +70,9 @@ class Series:
         for entry in self.text.entries:
             self._check_entry(entry)
             self.entries[entry.name] = entry
-        self._forms = {
-            path: self._parse(name, port)
-            for name in self.entries
-            for port in [None, *self.releases]
-            if (path := form_path(name, port)) in files
-        }
+        # A port is parsed when it is asked for: most commands are about one release.
+        self._form = functools.cache(self._parse)
+        self._mains = {name: self._parse(name, None) for name in self.entries}
 
     def with_files(self, changes: Mapping[str, bytes | None]) -> "Series":
         files = {path: data for path, data in {**self.files, **changes}.items() if data is not None}
@@ -162,7 +159,7 @@ class Series:
         return Role.GUARD if is_guard else Role.NOT_APPLICABLE
 
     def main(self, name: str) -> Patch:
-        return self._forms[form_path(name)]
+        return self._mains[name]
 
     def base(self, name: str) -> Release:
         """The release of the main form. One added by hand is for the newest in its range."""
@@ -199,7 +196,7 @@ class Series:
                 "with torchquilt edit and export. Or delete the port, and run: "
                 f"torchquilt port {release.name} {name}",
             )
-        return self._forms.get(form_path(name, release))
+        return self._form(name, release) if form_path(name, release) in self.files else None
 
     def form(self, name: str, release: Release) -> Patch:
         """What `release` gets: its port, which inherits the main form's test, or the main form."""

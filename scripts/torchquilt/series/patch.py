@@ -133,11 +133,11 @@ class Patch:
 def parse_patch(name: str, data: bytes) -> Patch:
     """Read what `render` or `git format-patch` wrote. Raises ValueError for anything else."""
     text = data.decode("utf-8-sig").replace("\r\n", "\n").lstrip()
-    head, _, body = re.sub(r"[ \t]+\n", "\n", START.split(text)[0]).partition("\n\n")
+    head, _, body = re.sub(r"[ \t]+\n", "\n", text.partition(START)[0] + "\n").partition("\n\n")
     unfolded = re.sub(r"\n[ \t]+", " ", head)
     lines = re.findall(r"^([\w-]+): *(.*)$", unfolded, re.MULTILINE)
     try:
-        headers = {key: str(make_header(decode_header(value))) for key, value in lines}
+        headers = {k: str(make_header(decode_header(v))) if "=?" in v else v for k, v in lines}
     except (LookupError, MessageError) as error:
         raise ValueError(f"a line such as From cannot be decoded: {error}") from error
     author, date = headers.get("From", ""), headers.get("Date", "")

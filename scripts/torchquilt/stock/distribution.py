@@ -9,17 +9,17 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from torchquilt.system import Draft, Files, Refusal
+from torchquilt.system import Draft, Files, Reader, Refusal
 
 VERSION_PY = "torch/version.py"
 _VERSION_LINE = re.compile(rb"""^(__version__\b[^=\n]*= *['"])([^'"]+)""", re.MULTILINE)
 
 
-def read_version(files: Files, where: object, *, built: bool = False) -> str:
+def read_version(read: Reader, where: object, *, built: bool = False) -> str:
     """What a torch calls itself: sources have a version.txt, and built ones a version.py."""
-    match = _VERSION_LINE.search(files.read(VERSION_PY) or b"")
+    match = _VERSION_LINE.search(read(VERSION_PY) or b"")
     # Other packages leave a version.txt in site-packages.
-    text = (not built and files.read("version.txt")) or (match[2] if match else b"")
+    text = (not built and read("version.txt")) or (match[2] if match else b"")
     version = text.decode("utf-8-sig", "replace").strip()
     try:
         Version(version)

@@ -1,17 +1,16 @@
 """Put patches on a tree of upstream's main, each from the best form that the series has."""
 
+import functools
 from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
-from torchquilt.apply import lay
-from torchquilt.author import Edits, Fitter, Source
-from torchquilt.series import Patch, Release, Series, parse_diffs
+from torchquilt.author import Edits, Source, exactly, fit
+from torchquilt.series import Patch, Release, Series, joined, parse_diffs
 from torchquilt.stock import open_sources
 from torchquilt.submit import mainline
-from torchquilt.submit.clone import MAIN, Clone, CommitFiles
-from torchquilt.system import Cache, Draft, Refusal, command, git
+from torchquilt.submit.clone import MAIN, Clone
+from torchquilt.system import Cache, Refusal, command, git
 
 
 class Conflict(Refusal):
@@ -38,27 +37,24 @@ class Carrier:
         """`revised` has the patches that review has changed, which no older form may stand for."""
         self.series, self.base, self.clone = series, base, clone
         self._cache, self._revised = cache, revised
-        self._fitter = Fitter(clone.repo)
-        self._done: dict[tuple[str, str], Carried] = {}
+        self.carry = functools.cache(self._carry)
         self.stock = clone.repo.resolve(f"{base.commit}^{{tree}}")
 
-    def carry(self, name: str, parent: str) -> Carried:
+    def _carry(self, name: str, parent: str) -> Carried:
         """Raises Conflict."""
-        if (name, parent) not in self._done:
-            try:
-                tree = self._fitter.fit(parent, self._sources(name))
-            except git.DoesNotApply as error:
-                raise self._conflict(name, str(error)) from None
-            diffs = parse_diffs(self.clone.repo.diff(parent, tree))
-            patch = replace(self.series.main(name), diffs=diffs)
-            if not diffs or (self.series.main(name).fix and not patch.fix):
-                raise Conflict(
-                    f"{name} has nothing left to fix on {MAIN}",
-                    advice="If upstream has the fix, set 'Upstream-Status: "
-                    f"backport' in patches/{self.series.path(name)}, then run the command again.",
-                )
-            self._done[name, parent] = Carried(patch, parent, tree)
-        return self._done[name, parent]
+        try:
+            tree = fit(self.clone.repo, parent, *self._sources(name))
+        except git.DoesNotApply as error:
+            raise self._conflict(name, str(error)) from None
+        main = self.series.main(name)
+        patch = replace(main, diffs=parse_diffs(self.clone.repo.diff(parent, tree)))
+        if not patch.diffs or (main.fix and not patch.fix):
+            raise Conflict(
+                f"{name} has nothing left to fix on {MAIN}",
+                advice="If upstream has the fix, set 'Upstream-Status: "
+                f"backport' in patches/{self.series.path(name)}, then run the command again.",
+            )
+        return Carried(patch, parent, tree)
 
     def stack(self, names: Iterable[str]) -> list[Carried]:
         """Raises Conflict."""
@@ -82,7 +78,7 @@ class Carrier:
                     raise
                 stuck.add(name)
                 continue
-            as_it_is = self._fitter.exactly(tree, self.series.main(name).diffs) == carried.tree
+            as_it_is = exactly(self.clone.repo, tree, self.series.main(name).diffs) == carried.tree
             forms[name] = None if as_it_is else carried.patch
             tree = carried.tree
         return mainline.record(self.series, self.base, forms, stuck)
@@ -115,14 +111,18 @@ class Carrier:
 
     def _edits(self, form: Patch, release: Release) -> Edits:
         """Raises DoesNotApply."""
-        in_clone = nullcontext(CommitFiles(self.clone.repo, release.commit))
-        with open_sources(self._cache, release) if release.wheels else in_clone as stock:
-            before = Draft(stock)
-            if self.series.is_patched(form.name, release):
-                for need in self.series.stack(release, [form.name])[:-1]:
-                    lay(before, need.diffs)
-            lay(after := Draft(before), form.diffs)
-            return {path: (before.read(path), data) for path, data in after.written().items()}
+        patched = self.series.is_patched(form.name, release)
+        stack = [*(self.series.stack(release, [form.name])[:-1] if patched else ()), form]
+        paths = [diff.path for patch in stack for diff in patch.diffs]
+        if release.wheels:
+            with open_sources(self._cache, release) as sources:
+                files = {path: sources.read(path) for path in paths}
+        else:
+            files = self.clone.repo.blobs(release.commit, paths)
+        for patch in stack:
+            before = tuple((diff.path, files[diff.path]) for diff in patch.diffs)
+            files |= git.patched_files(before, joined(patch.diffs))
+        return {path: (data, files[path]) for path, data in before}
 
     def _conflict(self, name: str, why: str) -> Conflict:
         clone, commit = self.clone, self.base.commit[:12]

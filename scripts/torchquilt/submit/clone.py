@@ -1,7 +1,6 @@
 """The user's clone of PyTorch. Its objects and our own refs change; its files never do."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from torchquilt.system import Refusal, command, git
@@ -12,23 +11,6 @@ MAIN = "main"
 def without_passwords(text: str) -> str:
     """A remote's URL may hold a token, and git and ghstack quote it."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
-
-
-@dataclass(frozen=True)
-class CommitFiles:
-    """The files of a commit, for a Draft and for reading its version."""
-
-    repo: git.Repo
-    commit: str
-
-    def read(self, path: str) -> bytes | None:
-        return self.repo.blob(self.commit, path)
-
-    def under(self, folder: str) -> list[str]:
-        return self.repo.files_under(self.commit, folder)
-
-    def dist_infos(self) -> list[str]:
-        return []
 
 
 class Clone:

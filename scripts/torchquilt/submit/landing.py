@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from torchquilt.author import exactly
 from torchquilt.prove import runnable_tests
-from torchquilt.series import Forms, Patch, Release, Series, joined, with_status, with_trailers
+from torchquilt.series import Forms, Patch, Release, Series, with_status, with_trailers
 from torchquilt.submit import mainline, wording
 from torchquilt.system import git
 
@@ -41,13 +42,12 @@ def _by_title(repo: git.Repo, main: str, patch: Patch) -> str | None:
 
 def _by_fix(repo: git.Repo, main: str, form: Patch) -> str | None:
     """Under any title, and from anybody: main has the very lines of the fix."""
-    diff = joined(form.fix)
-    if not diff or not repo.applies(main, diff, "--reverse") or repo.applies(main, diff):
+    fix = form.fix
+    if not fix or not exactly(repo, main, fix, "--reverse") or exactly(repo, main, fix):
         return None
-    paths = [diff.path for diff in form.fix]
     commit = main
-    for earlier in repo.log("-200", main, paths=paths)[::-1]:
-        if not repo.applies(earlier.id, diff, "--reverse"):
+    for earlier in repo.log("-200", main, paths=[diff.path for diff in fix])[::-1]:
+        if not exactly(repo, earlier.id, fix, "--reverse"):
             break
         commit = earlier.id
     return commit

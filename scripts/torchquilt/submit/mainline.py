@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 
 from packaging.version import Version
 
@@ -9,12 +10,12 @@ from torchquilt.author import from_commit
 from torchquilt.series import Forms, Patch, Series, change_digest
 from torchquilt.series.releases import RELEASES, Release, nearest, with_table
 from torchquilt.stock import read_version
-from torchquilt.submit.clone import MAIN, Clone, CommitFiles
+from torchquilt.submit.clone import MAIN, Clone
 
 
 def base_at(series: Series, clone: Clone, commit: str) -> Release:
     """Main at `commit`, named by its version.txt as `port CHECKOUT` would name it."""
-    version = read_version(CommitFiles(clone.repo, commit), clone.main)
+    version = read_version(partial(clone.repo.blob, commit), clone.main)
     base = replace(from_commit(series, version, commit), branch=MAIN)
     old = recorded(series, base)
     return replace(base, requires=old.requires, left_out=old.left_out) if old else base

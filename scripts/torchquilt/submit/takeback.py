@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from torchquilt.apply import commit_patch
-from torchquilt.author import Fitter, Source, WorkTree, edits_between, merge, with_commits
+from torchquilt.author import Source, WorkTree, edits_between, fit, merge, with_commits
 from torchquilt.series import Series
 from torchquilt.submit.copies import Revision
 from torchquilt.system import Cache, git, scratch
@@ -43,7 +43,7 @@ def _rebuild(
     tree: WorkTree, series: Series, clone: git.Repo, revisions: Mapping[str, Revision]
 ) -> set[str]:
     """As a rebase with fixups would. Raises DoesNotApply if a patch above no longer fits."""
-    repo, fitter = tree.repo, Fitter(tree.repo)
+    repo = tree.repo
     old = tip = tree.stock(tree.release)
     taken = set()
     for patch in series.stack(tree.release):
@@ -51,12 +51,12 @@ def _rebuild(
         revision = revisions.get(patch.name)
         ours = Source(patch.diffs, partial(edits_between, repo, before, old))
         try:
-            result = fitter.fit(tip, [ours])
+            result = fit(repo, tip, ours)
         except git.DoesNotApply:
             if not revision:
                 raise
             # It conflicts with a change below it, and the copy has that resolved.
-            result = fitter.fit(tip, [as_source(clone, revision)])
+            result = fit(repo, tip, as_source(clone, revision))
             taken.add(patch.name)
         else:
             if revision and revision.edits:

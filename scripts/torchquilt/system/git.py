@@ -1,6 +1,7 @@
 """Every call to git: mostly plumbing, whose output no configuration changes."""
 
 import functools
+import io
 import os
 import re
 import shutil
@@ -33,9 +34,12 @@ _SETTINGS = {
     "i18n.commitEncoding": "UTF-8",
     "i18n.logOutputEncoding": "UTF-8",
     "maintenance.auto": "false",
+    "pack.compression": "1",  # Halves the time that `edit` takes to store a release's sources.
 }
+# Full object names, since abbreviations grow with the repository.
+_DIFF = ("-p", "--full-index", "--no-renames")
 _UNFINISHED = ("rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
-_MISSING = re.compile(r"error: (.*: (?:No such file|does not exist|already exists).*)")
+_MISSING = re.compile(r"error: (.*: (?:No such file|does not exist|already exists).*|removal .*)")
 _NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}
 _OURSELVES = {"GIT_COMMITTER_NAME": "torchquilt", "GIT_COMMITTER_EMAIL": ""}
 
@@ -104,7 +108,8 @@ class Repo:
         self._env["GIT_CEILING_DIRECTORIES"] = str(root.resolve().parent)
         self._env |= _NO_USER_CONFIG if own else {}
         self._indexes: dict[str, bytes] = {}
-        """The last one made, by the ids of its tree and commit: the next patch builds on it."""
+        """The last one made and the one that it was made from, by the ids of trees and commits."""
+        self.tree_with = functools.cache(self._tree_with)
 
     def _run(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
         settings = [word for item in _SETTINGS.items() for word in ("-c", "=".join(item))]
@@ -197,15 +202,16 @@ class Repo:
         return [Commit(r[0], r[1], tuple(r[2].split()), r[3], r[4], r[5].strip()) for r in rows]
 
     def diff(self, old: str, new: str, *, binary: bool = False) -> str:
-        # Full object names, since abbreviations grow with the repository.
-        options = ["-p", "--full-index", "--no-renames", *(["--binary"] if binary else [])]
-        return self._text("diff-tree", *options, old, new)
+        return self._text("diff-tree", *_DIFF, *(["--binary"] if binary else []), old, new)
+
+    def diffs(self, commits: Iterable[Commit]) -> list[str]:
+        """Each one's against its first parent, in one call. Without a parent, it is empty."""
+        stdin = "".join(f"{' '.join([c.id, *c.parents[:1]])}\n" for c in commits).encode()
+        text = self._text("diff-tree", *_DIFF, "--stdin", "--always", stdin=stdin) if stdin else ""
+        return re.split(r"(?m)^[0-9a-f]{40,}\n", text)[1:]
 
     def diffstat(self, old: str, new: str) -> str:
         return self._text("diff-tree", "-r", "--no-renames", "--stat=96", old, new).rstrip()
-
-    def files_under(self, tree: str, folder: str) -> list[str]:
-        return self._paths("ls-tree", "-r", "--name-only", tree, "--", folder + "/")
 
     def paths_between(self, old: str, new: str) -> list[str]:
         return self._paths("diff-tree", "-r", "--name-only", "--no-renames", old, new)
@@ -217,11 +223,19 @@ class Repo:
                 self._run("checkout-index", f"--prefix={folder}/", "--", *present, env=index)
             return {path: Folder(folder).read(path) for path in paths}
 
+    def blobs(self, tree: str, paths: Sequence[str]) -> Changes:
+        """Files of `tree` as git stores them."""
+        names = encode("".join(f"{tree}:{path}\n" for path in paths))
+        answers = io.BytesIO(self._run("cat-file", "--batch", stdin=names) if paths else b"")
+        found: Changes = {}
+        for path in paths:
+            header = re.fullmatch(rb"\w+ (\w+) (\d+)\n", answers.readline())
+            data = answers.read(int(header[2]) + 1)[:-1] if header else None
+            found[path] = data if header and header[1] == b"blob" else None
+        return found
+
     def blob(self, tree: str, path: str) -> bytes | None:
-        """A file of `tree` as git stores it."""
-        found = self._run("cat-file", "--batch", stdin=encode(f"{tree}:{path}\n"))
-        header, _, rest = found.partition(b"\n")
-        return rest[:-1] if re.fullmatch(rb"\w+ blob \d+", header) else None
+        return self.blobs(tree, [path])[path]
 
     def uncommitted(self, *, untracked: bool) -> list[str]:
         scope = f"--untracked-files={'normal' if untracked else 'no'}"
@@ -280,25 +294,20 @@ class Repo:
                 (folder / "index").write_bytes(self._indexes[tree])
             else:
                 self._run("read-tree", tree, env=index)
-                self._indexes = {tree: (folder / "index").read_bytes()}
+            self._indexes = {tree: (folder / "index").read_bytes()}
             yield index
 
     def _tree_of(self, index: Mapping[str, str]) -> str:
         tree = self._text("write-tree", env=index).strip()
-        self._indexes = {tree: Path(index["GIT_INDEX_FILE"]).read_bytes()}
+        self._indexes[tree] = Path(index["GIT_INDEX_FILE"]).read_bytes()
         return tree
 
-    def tree_with(self, parent: str, diff: str) -> str:
+    def _tree_with(self, parent: str, diff: str, *options: str) -> str:
+        """`parent` is an id, so the answer can be kept. Raises DoesNotApply."""
         with self._index_of(parent) as index:
             if diff:
-                self.apply(diff, "--cached", env=index)
+                self.apply(diff, "--cached", *options, env=index)
             return self._tree_of(index)
-
-    def applies(self, tree: str, diff: str, *options: str) -> bool:
-        with self._index_of(tree) as index, suppress(GitError):
-            self._run("apply", "--cached", "--check", *options, stdin=encode(diff), env=index)
-            return True
-        return False
 
     def tree_with_files(self, parent: str, changes: Changes) -> str:
         lines = []
@@ -333,7 +342,7 @@ class Repo:
         stream = [encode(f"commit refs/tags/{tag}\ncommitter torchquilt <> 0 +0000\n")]
         stream.append(data(encode(message)))
         stream += [encode(f"M 100644 inline {path}\n") + data(content) for path, content in files]
-        self._run("fast-import", "--quiet", "--force", stdin=b"".join(stream))
+        self._run("fast-import", "--quiet", "--force", "--depth=0", stdin=b"".join(stream))
 
     # Changing the repository
 

@@ -53,7 +53,7 @@ def from_checkout(checkout: Path, ours: Collection[str]) -> Tests:
         )
     sources = {path.relative_to(checkout).as_posix(): path for path in root.rglob("*.py")}
     hashes = {name: file_sha256(path) for name, path in sources.items() if name not in ours}
-    version = Version(Version(read_version(Folder(checkout), checkout)).base_version)
+    version = Version(Version(read_version(Folder(checkout).read, checkout)).base_version)
     return Tests(root, version, short_digest(hashes), files)
 
 
