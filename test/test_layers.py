@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -29,6 +30,11 @@ def test_every_package_has_its_place():
 def test_other_commands_do_not_wait_for_ghstack(words):
     imports = call(sys.executable, "-X", "importtime", "-m", "torchquilt", *words).stderr
     assert "torchquilt.series" in imports and "ghstack" not in imports
+
+
+def test_the_version():
+    said = call(sys.executable, "-m", "torchquilt", "--version").stdout
+    assert said == f"torchquilt {version('torchquilt')}\n"
 
 
 @pytest.mark.parametrize("layer", LAYERS)

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 from typing import BinaryIO
 
@@ -28,7 +27,10 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
         prog="torchquilt",
         description="Carry a series of patches to PyTorch's DTensor, FSDP and DDP.",
     )
-    top.add_argument("--version", action="version", version=f"torchquilt {version('torchquilt')}")
+    # The package's metadata is slow to find.
+    asked = any(word.startswith("--v") for word in argv[:3])
+    version = import_module("importlib.metadata").version("torchquilt") if asked else ""
+    top.add_argument("--version", action="version", version=f"torchquilt {version}")
     top.add_argument(
         "--patches",
         type=Path,

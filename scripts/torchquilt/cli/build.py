@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import sys
 import time
 from dataclasses import fields
 from functools import partial
@@ -50,7 +49,7 @@ def add_options(sub: Parser) -> None:
 
 
 def run(args: Call) -> None:
-    series, python = args.series, _python(args.cache, args.python)
+    series, python = args.series, _python(args.cache, args.python or uv.RUNNING_PYTHON)
     if args.cuda is False and (args.arch or args.nccl):
         raise QuiltError("--arch and --nccl are for CUDA", advice="Leave them out, or --cpu.")
     # A background job inherits this signal ignored, and ninja is stopped with it.
@@ -119,9 +118,7 @@ def _checked_plan(args: Call, root: Path, version: Version, python: Path) -> Pla
     return plan
 
 
-def _python(cache: Cache, wanted: str | None) -> Path:
-    if wanted is None:
-        return Path(sys.executable).resolve()
+def _python(cache: Cache, wanted: str) -> Path:
     request = os.path.abspath(wanted) if os.sep in wanted else wanted
     if found := uv.find_python(cache, request):
         return found

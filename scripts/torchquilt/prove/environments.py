@@ -12,7 +12,7 @@ from pathlib import Path
 
 from torchquilt.apply import Overlay, for_wheel, stack_digest
 from torchquilt.series import Patch, Release, Series, nearest, python_of
-from torchquilt.stock import RUNNING_PYTHON, distribution, fetch, open_sources, python_files
+from torchquilt.stock import distribution, fetch, open_sources, python_files
 from torchquilt.system import Cache, QuiltError, atomically, log, transaction, try_acquire, uv
 from torchquilt.system.digests import file_sha256, short_digest
 from torchquilt.system.files import Draft, Folder, bytecode_of
@@ -125,7 +125,7 @@ class Environments:
     def _python(self) -> tuple[str, str]:
         """An installed interpreter, and the name of the wheel for it."""
         wheels = {python_of(self._wheel.name): ""} if self._wheel else self._built.native_wheels()
-        for version in sorted(wheels, key=lambda version: version != RUNNING_PYTHON):
+        for version in sorted(wheels, key=lambda version: version != uv.RUNNING_PYTHON):
             if python := uv.find_python(self.cache, version):
                 return str(python), wheels[version]
         if not wheels:

@@ -144,6 +144,8 @@ class Server:
     ) -> Iterator[OpenFile]:
         """Import the file `path` in `root`, with pytest's `options`, and then `preload`."""
         self.start()
+        # pytest would list every folder above `root`, and run a conftest.py that it finds there.
+        options = ["--confcutdir=.", *options]
         channel, theirs = Pipe()
         request = {"root": str(root), "path": path, "log": str(log), "variables": variables}
         with channel, _scratch() as folder, _watching(log):

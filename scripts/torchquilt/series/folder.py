@@ -34,7 +34,10 @@ def as_stored(series: Series) -> Series:
 
 def unwritten(series: Series) -> Changes:
     """What it takes for the folder to hold `series`."""
-    old, new = _read(series.folder), _pack(series)
+    return _difference(_read(series.folder), _pack(series))
+
+
+def _difference(old: Mapping[str, bytes], new: Mapping[str, bytes]) -> Changes:
     return {path: new.get(path) for path in sorted({*old, *new}) if old.get(path) != new.get(path)}
 
 
@@ -42,11 +45,12 @@ def write_series(old: Series, new: Series) -> Changes:
     """Bring the folder from `old` to `new`, unless someone else has changed it meanwhile."""
     with lock_folder(old.folder):
         transaction.recover(old.folder)
-        if unwritten(old) and _pack(load_series(old.folder)) != _pack(old):
+        stored = _read(old.folder)
+        if stored != _pack(old) and _pack(_unpack(old.folder, stored)) != _pack(old):
             raise Refusal(
                 "patches/ changed while this command ran", advice="Run the command again."
             )
-        transaction.commit(old.folder, changes := unwritten(new))
+        transaction.commit(old.folder, changes := _difference(stored, _pack(new)))
     return changes
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
 
-import tomlkit
 from packaging.tags import platform_tags
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
@@ -81,6 +80,8 @@ def nearest(releases: Iterable[Release], version: Version) -> Release:
 
 def with_table(text: bytes, name: str, fields: Mapping[str, object] | None) -> bytes:
     """releases.toml with those fields in the table of `name`, or without that table."""
+    import tomlkit  # Slow to import, and few commands write this file.
+
     document = tomlkit.parse(text.decode("utf-8-sig"))
     releases = cast(dict[str, Any], document["releases"])
     if fields is None:

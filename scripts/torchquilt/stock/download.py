@@ -12,8 +12,8 @@ from urllib.parse import unquote, urlsplit
 
 from torchquilt.series import Release, python_of
 from torchquilt.system import Cache, QuiltError, Refusal, atomically, file_sha256, log, uv
+from torchquilt.system.uv import RUNNING_PYTHON
 
-RUNNING_PYTHON = "{}.{}".format(*sys.version_info)
 _OLDEST_PYTHON_MINOR = 8
 _NETWORK = (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError)
 

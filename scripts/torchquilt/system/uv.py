@@ -2,12 +2,15 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 from uv import find_uv_bin
 
 from torchquilt.system.cache import Cache
 from torchquilt.system.errors import Refusal
+
+RUNNING_PYTHON = "{}.{}".format(*sys.version_info) + "t" * ("t" in sys.abiflags)
 
 
 class UvError(Refusal):
@@ -40,6 +43,8 @@ def run(cache: Cache, *args: str | Path, doing: str, stdin: str = "") -> str:
 
 def find_python(cache: Cache, request: str) -> Path | None:
     """An installed interpreter, by its version or its path."""
+    if request == RUNNING_PYTHON:
+        return Path(sys.executable).resolve()
     try:
         found = run(cache, "python", "find", "--system", "--", request, doing="find Python")
     except UvError:
