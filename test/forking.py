@@ -2,19 +2,26 @@
 
 import multiprocessing
 import os
-import pkgutil
 import subprocess
 import sys
 import tempfile
+from functools import cache
+from multiprocessing import forkserver
 from pathlib import Path
+from unittest import mock
 
 import faulty
 from torchquilt import cli
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-_COMMANDS = [module.name for module in pkgutil.iter_modules(cli.__path__, "torchquilt.cli.")]
-# submit's tests run in their own process, and ghstack would make every fork slower.
-_CONTEXT.set_forkserver_preload(["pytest", *(n for n in _COMMANDS if not n.endswith(".submit"))])
+
+@cache
+def _context():
+    forkserver.set_forkserver_preload(["preloaded"])
+    # The server does not take over our sys.path.
+    path = os.pathsep.join(sys.path)
+    with mock.patch.dict(os.environ, PYTHONPATH=path):
+        forkserver.ensure_running()
+    return multiprocessing.get_context("forkserver")
 
 
 def _be_command(fault, words, cwd, env, folder):
@@ -31,7 +38,7 @@ def forked(quilt, *words, fault=(), status=0, env=None):
     words = [str(word) for word in words]
     with tempfile.TemporaryDirectory() as folder:
         args = (fault, words, quilt.root, {**os.environ, **quilt.env, **(env or {})}, folder)
-        (process := _CONTEXT.Process(target=_be_command, args=args)).start()
+        (process := _context().Process(target=_be_command, args=args)).start()
         process.join()
         stdout, stderr = (Path(folder, name).read_text() for name in "12")
     assert status is None or process.exitcode == status, stdout + stderr

@@ -220,12 +220,12 @@ def test_tests_of_another_release_are_judged_one_by_one(upstream):
     assert "this torch has no torch.ops.gone" in upstream.result.stdout
 
 
-@pytest.mark.parametrize("flags", [[], ["--spawn"]])
-def test_a_timeout_ends_the_ranks_and_the_next_test_runs(upstream, flags):
+@pytest.mark.parametrize(("flags", "seconds"), [([], 2), (["--spawn"], 5)])
+def test_a_timeout_ends_the_ranks_and_the_next_test_runs(upstream, flags, seconds):
     upstream.has(a_hangs=HANGING, passing=PASSING)
-    verdicts = upstream.run("--timeout", "5", *flags)
+    verdicts = upstream.run("--timeout", seconds, *flags)
     assert verdicts == {"a_hangs": "failing on both", "passing": "passing on both"}
-    assert "no result in 5 s" in upstream.result.stdout
+    assert f"no result in {seconds} s" in upstream.result.stdout
     assert " in hang" in Path(re.search("log: (.*)", upstream.result.stdout)[1]).read_text()
     assert len(upstream.marked("ranks")) == 4
     assert_ended(upstream.marked("ranks"))

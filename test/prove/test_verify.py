@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import miniature
+from support import write
 
 FLAG = {"torch/__init__.py": "FIXED = True\n"}
 PRELUDE = "import os, subprocess, sys, time, pytest, torch\nFIXED = hasattr(torch, 'FIXED')\n"
@@ -209,8 +210,8 @@ def test_an_interrupt_ends_every_rank(quilt, tmp_path):
 def test_a_timeout_is_not_red_and_ends_every_rank(quilt, tmp_path):
     add(quilt, HANGS)
     quilt.env["PID_FILE"] = str(tmp_path / "pid")
-    output = quilt("verify", "new", "--timeout=5", status=1).stdout
-    assert "no result in 5 s" in output
+    output = quilt("verify", "new", "--timeout=3", status=1).stdout
+    assert "no result in 3 s" in output
     assert "in test_it" in Path(output.partition("log: ")[2].splitlines()[0]).read_text()
     assert_ended(tmp_path / "pid")
 
@@ -245,6 +246,11 @@ def test_the_caller_s_python_path_is_shut_out(quilt, tree):
         "1 of 1 proven"
         in quilt("verify", "fix-add", "--fresh", env={"PYTHONPATH": str(tree)}).stdout
     )
+
+
+def test_a_conftest_above_the_tests_is_shut_out(quilt, tmp_path_factory):
+    folder = write(tmp_path_factory.mktemp("t"), {"conftest.py": "raise SystemExit(3)\n"})
+    quilt("verify", "fix-add", "--fresh", "--green-only", env={"TMPDIR": str(folder)})
 
 
 def test_a_guard_fails_where_upstream_lacks_the_fix(quilt):
