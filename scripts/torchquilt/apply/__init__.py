@@ -7,4 +7,4 @@ from torchquilt.apply.overlay import Overlay, Status
 from torchquilt.apply.places import result_digest
 from torchquilt.apply.stamp import INIT_PY, stack_digest, unstamped
 from torchquilt.apply.target import Tree, open_target
-from torchquilt.apply.wheel import check_wheel, open_wheel, repack, rewrite, wheel_status
+from torchquilt.apply.wheel import check_wheel, open_wheel, repack, rewrite

@@ -130,7 +130,8 @@ class Overlay:
         if own and self.dist_info:
             names = [patch.name for patch in stack]
             digest = short_digest([names, {path: self._hash(path) for path in paths}])
-            self.version = str(Version(distribution.quilt_version(self.version, digest)))
+            # The `h` keeps leading zeros.
+            self.version = distribution.local_version(self.version, f"quilt.h{digest}")
             distribution.set_version_py(draft, self.version)
             stock_distribution = distribution.dist_version(self.dist_info)
             self.dist_info = distribution.rename(draft, self.dist_info, self.version)

@@ -12,7 +12,7 @@ import zipremove
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from torchquilt.apply.overlay import Overlay, Status
+from torchquilt.apply.overlay import Overlay
 from torchquilt.series import Release, Series
 from torchquilt.stock import wheel_name
 from torchquilt.system import Changes, QuiltError, Refusal, atomically, file_sha256, lock_name
@@ -61,11 +61,6 @@ def check_wheel(series: Series, path: Path, release: Release | None = None) -> R
         f"{path} is torch {overlay.version}, not {release.name}",
         advice=f"Name a wheel of {release.name}, or leave --from out.",
     )
-
-
-def wheel_status(path: Path) -> Status:
-    with open_wheel(path) as files:
-        return Overlay(files, path).status("wheel")
 
 
 def repack(series: Series, release: Release, source: Path, out: Path) -> Path:

@@ -1,5 +1,6 @@
 """After a change on one release, bring the other releases' ports and the records up to date."""
 
+import functools
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -73,8 +74,8 @@ class _Follower:
         self._repo = git.Repo(root, own=True)
         self._repo.init("scratch")
         stacks = [series.stack(release) for series in (old, new) for release in series.releases]
-        self._paths = sorted({d.path for stack in stacks for patch in stack for d in patch.diffs})
-        self._stock: dict[Release, str] = {}
+        self._paths = {diff.path for stack in stacks for patch in stack for diff in patch.diffs}
+        self._stock_tree = functools.cache(self._import)
 
     def rebuild(self, series: Series, release: Release) -> tuple[Forms, dict[str, str]]:
         """The release's ports, and the digest of each result."""
@@ -172,11 +173,7 @@ class _Follower:
 
         return tuple(known.get((diff.path, diff.bodies)) or close(diff) for diff in exact)
 
-    def _stock_tree(self, release: Release) -> str:
-        if release not in self._stock:
-            with open_sources(self._cache, release) as sources:
-                found = [(path, sources.read(path)) for path in self._paths]
-            files = [(path, data) for path, data in found if data is not None]
-            self._repo.import_files(release.name, "stock", files)
-            self._stock[release] = self._repo.resolve(f"{release.name}^{{tree}}")
-        return self._stock[release]
+    def _import(self, release: Release) -> str:
+        with open_sources(self._cache, release) as sources:
+            files = [(path, sources.read(path) or b"") for path in self._paths & sources.names]
+        return self._repo.import_files(release.name, "stock", files)

@@ -14,7 +14,7 @@ from torchquilt.system import Cache, QuiltError, Refusal
 def from_index(cache: Cache, series: Series, version: Version) -> Release:
     # Windows is left out: the tool needs POSIX, and torch has no NCCL there.
     offered = offers(cache, str(version)).items()
-    wheels = {name: offer.sha256 for name, offer in offered if offer.sha256 and "-win" not in name}
+    wheels = {name: digest for name, (_, digest) in offered if digest and "-win" not in name}
     if not wheels:
         raise Refusal(
             f"the package index has no wheel of torch {version}, or gives no hash for it",

@@ -8,7 +8,8 @@ from torchquilt.apply import commit_patch, explaining_misfit
 from torchquilt.series import Patch, Release, Series, joined
 from torchquilt.series.folder import INSTALLED_FOLDER
 from torchquilt.stock import open_sources, python_files
-from torchquilt.system import Cache, QuiltError, Refusal, atomically, command, git, sha256
+from torchquilt.system import Cache, Folder, QuiltError, Refusal, atomically, command, git, sha256
+from torchquilt.system.errors import of_format, parsing
 
 FORMAT = 1
 BRANCH = "series"
@@ -76,8 +77,7 @@ class WorkTree:
             return self.repo.resolve(tag)
         except git.GitError:
             with open_sources(self.cache, release) as sources:
-                self.repo.import_files(tag, f"torch {release.name}", python_files(sources))
-            return self.repo.resolve(tag)
+                return self.repo.import_files(tag, f"torch {release.name}", python_files(sources))
 
     def commit(self, parent: str, patch: Patch) -> str:
         """Raises DoesNotApply."""
@@ -129,11 +129,6 @@ class WorkTree:
             partial.write_text(json.dumps(asdict(self.marks)))
 
     def _read_marks(self) -> Marks:
-        path = self.root / _MARKS
-        fields = json.loads(path.read_text()) if path.exists() else {}
-        if fields.get("format") != FORMAT:
-            raise Refusal(
-                f"{self.root} is not a work tree that this torchquilt can read",
-                advice="Set it aside: " + command("mv", self.root, f"{self.root}.old"),
-            )
-        return Marks(**fields)
+        advice = "Set it aside: " + command("mv", self.root, f"{self.root}.old")
+        with parsing(f"{self.root} is not a work tree that this torchquilt can read", advice):
+            return Marks(**of_format(json.loads(Folder(self.root).read(_MARKS) or "{}"), FORMAT))

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.version import Version
-
 from torchquilt.apply import INIT_PY, Overlay, lay, open_wheel, rewrite, unstamped
 from torchquilt.series import FileDiff, Patch, Release
 from torchquilt.stock import distribution
@@ -26,8 +24,8 @@ def label(wheel: Path, stack: Sequence[Patch], release: Release) -> Path:
         version = distribution.local_version(distribution.dist_version(info), f"src{contents}")
         stock = _without(Draft(files), stack)
         draft = stock or Draft(files)
-        distribution.set_version_py(draft, str(Version(version)))
-        info = distribution.rename(draft, info, str(Version(version)))
+        distribution.set_version_py(draft, version)
+        info = distribution.rename(draft, info, version)
         distribution.update_record(draft, info)
         changes = draft.written()
         if stock:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from torchquilt.apply import Checkout, Status, open_target, wheel_status
+from torchquilt.apply import Checkout, Overlay, Status, open_target, open_wheel
 from torchquilt.cli.options import TARGET, Call, Parser
 from torchquilt.series import Series
 from torchquilt.system import QuiltError
@@ -17,7 +17,8 @@ def add_options(sub: Parser) -> None:
 def run(args: Call) -> None:
     series, mailed = args.series, []
     if args.target.endswith(".whl"):
-        found = wheel_status(Path(args.target))
+        with open_wheel(path := Path(args.target)) as files:
+            found = Overlay(files, path).status("wheel")
         print(f"{args.target}: wheel of torch {found.version}")
     else:
         with open_target(args.target) as target:

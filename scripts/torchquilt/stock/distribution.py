@@ -39,12 +39,7 @@ def read_commit(files: Files) -> str:
 
 def local_version(version: str, part: str) -> str:
     """With one more part after the +, so that it still satisfies torch==RELEASE."""
-    return f"{version}{'.' if '+' in version else '+'}{part}"
-
-
-def quilt_version(stock: str, digest: str) -> str:
-    """The `h` keeps leading zeros."""
-    return local_version(stock, f"quilt.h{digest}")
+    return str(Version(f"{version}{'.' if '+' in version else '+'}{part}"))
 
 
 def set_version_py(draft: Draft, version: str) -> None:

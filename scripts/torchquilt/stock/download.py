@@ -6,7 +6,6 @@ import sys
 import tomllib
 import urllib.error
 import urllib.request
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
@@ -14,18 +13,11 @@ from torchquilt.series import Release, python_of
 from torchquilt.system import Cache, QuiltError, Refusal, atomically, file_sha256, log, uv
 from torchquilt.system.uv import RUNNING_PYTHON
 
-_OLDEST_PYTHON_MINOR = 8
 _NETWORK = (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError)
 
 
-@dataclass(frozen=True)
-class Offer:
-    url: str
-    sha256: str | None
-
-
-def offers(cache: Cache, version: str, minor: int = _OLDEST_PYTHON_MINOR) -> dict[str, Offer]:
-    """What the index has of a torch version for Python 3.`minor` and later, by file name."""
+def offers(cache: Cache, version: str, minor: int = 8) -> dict[str, tuple[str, str | None]]:
+    """By file name, the URL and hash of each wheel on the index for Python 3.`minor` and later."""
     try:
         lock = uv.run(
             cache,
@@ -47,7 +39,7 @@ def offers(cache: Cache, version: str, minor: int = _OLDEST_PYTHON_MINOR) -> dic
     for wheel in tomllib.loads(lock)["packages"][0].get("wheels", []):
         url = wheel.get("url") or Path("/", wheel["path"]).as_uri()
         name = unquote(PurePosixPath(urlsplit(url).path).name)
-        found[name] = Offer(url, wheel.get("hashes", {}).get("sha256"))
+        found[name] = url, wheel.get("hashes", {}).get("sha256")
     return found
 
 
@@ -71,15 +63,15 @@ def fetch(cache: Cache, release: Release, name: str) -> Path:
     with cache.lock(path):
         if path.exists() and file_sha256(path) == release.wheels[name]:
             return path
-        offer = offers(cache, release.name, int(python_of(name)[2:].rstrip("t"))).get(name)
-        if offer is None:
+        offered = offers(cache, release.name, int(python_of(name)[2:].rstrip("t")))
+        if name not in offered:
             raise QuiltError(
                 f"the package index does not offer {name}",
                 advice="Set UV_DEFAULT_INDEX to an index that does, or pass --from FILE.",
             )
         with atomically(path) as partial:
             hint = "; if that fails too, set UV_DEFAULT_INDEX to another index"
-            download(cache, offer.url, name, release.wheels[name], partial, hint)
+            download(cache, offered[name][0], name, release.wheels[name], partial, hint)
     return path
 
 

@@ -18,10 +18,13 @@ from torchquilt.system.files import Changes, Folder, scratch
 _FOREIGN = re.compile(
     r"GIT_(DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY|COMMON_DIR|PREFIX|DIFF_OPTS|CONFIG_PARAMETERS)"
 )
-_NO_USER_CONFIG = {
+_OWN_CONFIG = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
-    "GIT_CONFIG_COUNT": "0",
+    # The usual compression would be a third of the time that a first `edit` takes.
+    "GIT_CONFIG_COUNT": "1",
+    "GIT_CONFIG_KEY_0": "pack.compression",
+    "GIT_CONFIG_VALUE_0": "1",
 }
 _SETTINGS = {
     "apply.ignoreWhitespace": "no",
@@ -34,7 +37,6 @@ _SETTINGS = {
     "i18n.commitEncoding": "UTF-8",
     "i18n.logOutputEncoding": "UTF-8",
     "maintenance.auto": "false",
-    "pack.compression": "1",  # Halves the time that `edit` takes to store a release's sources.
 }
 # Full object names, since abbreviations grow with the repository.
 _DIFF = ("-p", "--full-index", "--no-renames")
@@ -106,7 +108,7 @@ class Repo:
         self._env = {key: value for key, value in os.environ.items() if not _FOREIGN.fullmatch(key)}
         self._env |= {"LC_ALL": "C", "GIT_LITERAL_PATHSPECS": "1", "GIT_OPTIONAL_LOCKS": "0"}
         self._env["GIT_CEILING_DIRECTORIES"] = str(root.resolve().parent)
-        self._env |= _NO_USER_CONFIG if own else {}
+        self._env |= _OWN_CONFIG if own else {}
         self._indexes: dict[str, bytes] = {}
         """The last one made and the one that it was made from, by the ids of trees and commits."""
         self.tree_with = functools.cache(self._tree_with)
@@ -333,16 +335,18 @@ class Repo:
             self._indexes[commit] = self._indexes[tree]
         return commit
 
-    def import_files(self, tag: str, message: str, files: Iterable[tuple[str, bytes]]) -> None:
-        """Store `files` as a commit without parents, at `tag`."""
+    def import_files(self, tag: str, message: str, files: Iterable[tuple[str, bytes]]) -> str:
+        """Store `files` as a commit without parents, at `tag`, and return its id."""
 
         def data(content: bytes) -> bytes:
             return b"data %d\n%s\n" % (len(content), content)
 
-        stream = [encode(f"commit refs/tags/{tag}\ncommitter torchquilt <> 0 +0000\n")]
+        stream = [encode(f"commit refs/tags/{tag}\nmark :1\ncommitter torchquilt <> 0 +0000\n")]
         stream.append(data(encode(message)))
         stream += [encode(f"M 100644 inline {path}\n") + data(content) for path, content in files]
-        self._run("fast-import", "--quiet", "--force", "--depth=0", stdin=b"".join(stream))
+        stream.append(b"get-mark :1\n")
+        options = ["--quiet", "--force", "--depth=0"]
+        return self._text("fast-import", *options, stdin=b"".join(stream)).strip()
 
     # Changing the repository
 

@@ -81,7 +81,7 @@ class Comparison:
         advice = "Name a wheel that works on this machine with --from FILE."
         self.gpus = self._servers[0].require_torch("the stock torch", advice)
         self._spawn = options.spawn or bool(self.gpus)
-        self._tests = upstream.prepare(self._cache, tests, self._release, gpus=bool(self.gpus))
+        self._root, self._digests = upstream.prepare(self._cache, tests, self._release, self.gpus)
 
     def rows(self) -> list[Row]:
         # Tests on GPUs take them all.
@@ -99,7 +99,7 @@ class Comparison:
     @contextmanager
     def _records(self, file: File, fresh: bool = False) -> Iterator[list[Record]]:
         """Stock's results do not depend on the series, so they outlive a change to it."""
-        key = short_digest([self._tests.digests[file.path], self.gpus, self._spawn])
+        key = short_digest([self._digests[file.path], self.gpus, self._spawn])
         name = f"{file.path.removesuffix('.py').replace('/', '.')}-{key}"
         root = self._cache.folder(self._release.name) / "suite-results"
         self._cache.hold(root)
@@ -123,7 +123,7 @@ class Comparison:
         variables = {"BACKEND": "nccl" if self.gpus else "gloo", **file.entry.variables}
         options = ["--noconftest", "--assert=plain"]
         with server.open(
-            self._tests.root, file.path, import_log, variables=variables, options=options
+            self._root, file.path, import_log, variables=variables, options=options
         ) as opened:
             if opened.tests is not None:
                 record.set_collected(opened.tests)

@@ -33,15 +33,6 @@ class Tests:
     files: Sequence[File]
 
 
-@dataclass(frozen=True)
-class Prepared:
-    """A copy of `Tests` to run in."""
-
-    root: Path
-    digests: dict[str, str]
-    """By path: names all that a file's results depend on, apart from torch."""
-
-
 def from_checkout(checkout: Path, ours: Collection[str]) -> Tests:
     """`ours` are the files that the series adds. They are for `verify`, and are left out."""
     root = checkout / "test"
@@ -107,8 +98,11 @@ def _extract_tests(archive: Path, destination: Path) -> None:
                 target.write_bytes(source.read())
 
 
-def prepare(cache: Cache, tests: Tests, release: Release, *, gpus: bool) -> Prepared:
-    """Tests run in a copy: they write files, and a checkout's own torch/ must not be imported."""
+def prepare(cache: Cache, tests: Tests, release: Release, gpus: int) -> tuple[Path, dict[str, str]]:
+    """Tests run in a copy: they write files, and a checkout's own torch/ must not be imported.
+
+    Gives the copy, and by path a digest of all that a file's results depend on, apart from torch.
+    """
     texts, digests = {}, {}
     for file in tests.files:
         text, helpers = (tests.root / file.path).read_text("utf-8"), ["serve.py"]
@@ -130,4 +124,4 @@ def prepare(cache: Cache, tests: Tests, release: Release, *, gpus: bool) -> Prep
         for path, text in texts.items():
             (folder / path).write_text(text, "utf-8")
 
-    return Prepared(cache.once(root, copy), digests)
+    return cache.once(root, copy), digests
