@@ -171,3 +171,10 @@ def test_what_is_not_a_target(quilt, index, tmp_path):
     quilt.refuses("apply", tmp_path, saying=["is not a PyTorch checkout"])
     quilt.refuses("apply", index.wheels["2.0.0"], saying=["torchquilt wheel --from"])
     quilt.refuses("apply", sys.executable, saying=["has no torch"])
+
+
+def test_odd_names_and_an_empty_file(quilt, tree):
+    files = {"torch/a b/c%2Fd.py": "X = 1\n", "torch/a b/c/d.py": "X = 2\n", "torch/e/e.py": ""}
+    quilt.add_patch("odd", files)
+    quilt("apply", tree)
+    assert {name: (tree / name).read_text() for name in files} == files

@@ -143,6 +143,20 @@ def test_a_tree_that_is_off_its_branch(quilt):
         quilt.refuses(verb, saying=["switch series"], unchanged=quilt.root)
 
 
+def test_a_tree_whose_record_is_damaged(quilt):
+    write(quilt.edit(), {".git/torchquilt.json": "{"})
+    quilt.refuses("export", saying=["is not a work tree that", "Set it aside: mv "])
+
+
+def test_a_root_commit_and_a_merge_are_not_exported(quilt):
+    tree = quilt.edit()
+    other = git(tree, "commit-tree", "HEAD^{tree}", "-m", "Unrelated").strip()
+    git(tree, "merge", "--allow-unrelated-histories", "-m", "Merge", other)
+    quilt.refuses("export", saying=["Merge", "not one step in a line"])
+    git(tree, "reset", "--hard", other)
+    quilt.refuses("export", saying=["Unrelated", "not one step in a line"])
+
+
 def test_a_patch_moved_above_its_need(quilt):
     quilt.replace("series", "fix-name    >=1.0", "fix-name >=1.0 fix-double")
     tree = quilt.edit()

@@ -201,3 +201,12 @@ def test_a_new_last_patch_joins_the_topic_below_it(quilt):
     quilt.replace("series", "fix-name    >=1.0", "[legacy] Old\nfix-name ==1.0.*")
     commit(quilt.edit(), {"torch/new.py": "A = 1\n"}, "Add new\n\nUpstream-Status: pending")
     assert "wrote patches/ops/add-new.patch" in quilt("export").stdout
+
+
+def test_check_finds_a_need_that_is_not_listed(quilt):
+    before = {"torch/names/table.py": "NAME = 'right'\n"}
+    quilt.add_patch("above", {"torch/names/table.py": "NAME = 'better'\n"}, before)
+    saying = ["above does not apply", "only its needs", "torch/names/table.py: No such file"]
+    quilt.refuses("check", saying=saying)
+    quilt.replace("series", "above >=1.0", "above >=1.0 fix-name")
+    assert "does not apply" not in quilt("check", status=1).stderr

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from packaging.version import Version
 
 from torchquilt.apply.places import check_result
-from torchquilt.series import FileDiff, Patch, Release, is_python_source, joined
+from torchquilt.series import FileDiff, Patch, Release, is_python_source
 from torchquilt.system import Draft, Refusal, command, git, with_lf
 
 _BESIDE_WHEELS = ("test/", "docs/", "benchmarks/")
@@ -57,10 +58,18 @@ def explaining_misfit(
 
 def lay(draft: Draft, diffs: Sequence[FileDiff], *options: str) -> None:
     """Raises DoesNotApply. A file keeps its line ends, which are CRLF in a wheel for Windows."""
-    if files := tuple((diff.path, with_lf(draft.read(diff.path))) for diff in diffs):
-        for path, data in git.patched_files(files, joined(diffs), *options).items():
-            crlf = b"\r\n" in (draft.read(path) or b"")
-            draft.write(path, data.replace(b"\n", b"\r\n") if data and crlf else data)
+    # git gets names without folders: making and removing those would take longer than it does.
+    names = {diff.path: quote(diff.path, safe="") for diff in diffs}
+    before = {path: draft.read(path) for path in names}
+    files = tuple((name, with_lf(before[path])) for path, name in names.items())
+    text = "".join(diff.head(names[diff.path]) + diff.body for diff in diffs)
+    try:
+        patched = git.patched_files(files, text, *options) if diffs else {}
+    except git.DoesNotApply as error:
+        raise git.DoesNotApply(unquote(str(error))) from error
+    for path, name in names.items():
+        data, crlf = patched[name], b"\r\n" in (before[path] or b"")
+        draft.write(path, data.replace(b"\n", b"\r\n") if data and crlf else data)
 
 
 def apply_to_draft(

@@ -1,10 +1,11 @@
 """What CI asks of patches/ without running torch: it is whole, current, and applies everywhere."""
 
+import functools
 from collections.abc import Iterator
 
 from torchquilt.apply import apply_to_draft, for_wheel
 from torchquilt.prove import runnable_tests
-from torchquilt.series import STOCK_HASHES, Release, Series, form_path
+from torchquilt.series import STOCK_HASHES, Patch, Release, Series, form_path
 from torchquilt.stock import has_sources, open_sources
 from torchquilt.stock.sources import source_hashes
 from torchquilt.system import Cache, Draft, QuiltError, log
@@ -46,14 +47,20 @@ def problems_of(cache: Cache, series: Series) -> Iterator[str]:
 
 def _release_problems(cache: Cache, series: Series, release: Release) -> Iterator[str]:
     stack = series.stack(release)
+
+    @functools.cache  # Many patches have the same needs.
+    def laid(*patches: Patch) -> Draft:
+        draft = Draft(laid(*patches[:-1]) if patches[1:] else sources)
+        apply_to_draft(draft, patches[-1:], release, "the stock sources with only its needs")
+        return draft
+
     with open_sources(cache, release) as sources:
         try:
             for_wheel(stack)
             apply_to_draft(Draft(sources), stack, release, "the stock sources")
             # What `apply --only` and `verify` use. A patch that fails here lacks a need.
             for patch in stack:
-                where = "the stock sources with only its needs"
-                apply_to_draft(Draft(sources), series.stack(release, [patch.name]), release, where)
+                laid(*series.stack(release, [patch.name]))
         except QuiltError as error:
             yield "\n  ".join([error.problem, *error.details, error.advice])
         paths = {diff.path for patch in stack for diff in patch.diffs}

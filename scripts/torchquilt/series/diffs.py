@@ -47,8 +47,13 @@ class FileDiff:
         return head
 
     @property
+    def body(self) -> str:
+        """All that follows the head."""
+        return "".join(self.text.partition("\n@@")[1:])[1:]
+
+    @property
     def hunk_lines(self) -> list[str]:
-        return "".join(self.text.partition("\n@@")[1:]).split("\n")[1:-1]
+        return self.body.split("\n")[:-1]
 
     @functools.cached_property
     def hunks(self) -> list[Hunk]:
