@@ -1,10 +1,10 @@
-# RELEASE=2.6.0 picks another release for `wheel`, `verify`, `suite`, `matrix` and `bench`.
+# RELEASE=2.6.0 picks another release for `wheel`, `verify`, `suite`, `line`, `matrix` and `bench`.
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 WHICH := $(if $(RELEASE),--release $(RELEASE))
 
-.PHONY: wheel tool test lint lint-ci check verify verify-all suite census chains models loops resumes matrix ci push gpu docs bench lock clean
+.PHONY: wheel tool test lint lint-ci check verify verify-all suite census chains models loops resumes line matrix ci push gpu docs bench lock clean
 
 wheel: $(READY)
 	$(BIN)/torchquilt wheel $(WHICH)
@@ -52,6 +52,12 @@ loops: $(READY)
 
 resumes: $(READY)
 	PYTHONPATH=checks $(BIN)/python -m resumes $(RESUMES_FLAGS)
+
+# A tenth of each of the five on a release that has no record of its own.
+line: $(READY)
+	status=0; for check in census chains models loops resumes; do \
+		PYTHONPATH=checks $(BIN)/python -m $$check --release $(RELEASE) --every 10 $(LINE_FLAGS) || status=1; \
+	done; exit $$status
 
 matrix: $(READY)
 	PYTHONPATH=checks $(BIN)/python -m matrix $(WHICH) $(MATRIX_FLAGS)

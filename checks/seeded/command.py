@@ -1,4 +1,8 @@
-"""Runs programs, and fails on one that is wrong, hung, or refused against the record."""
+"""Runs programs, and fails on one that is wrong, hung, or refused against the record.
+
+Only the default release has a record. On another, a program may be refused unless it is right on
+that release's stock torch.
+"""
 
 import argparse
 import json
@@ -73,6 +77,11 @@ def main(package: str) -> None:
         return
     recorded = {} if args.stock else record.read(package, side)[1]
     allowed = {(str(n), "refused") for n, outcome in recorded.items() if outcome == "refused"}
+    if args.release and not args.stock:
+        refused = [word for word, found in outcomes.items() if found == "refused"]
+        stock = Torch(args.release, stock=True, unseen=record.UNSEEN[package])
+        before = _take(package, stock, refused, fresh=bool(args.programs))
+        allowed = {(word, "refused") for word in refused if before[word] != "right"}
     if worse := [
         w for w, found in outcomes.items() if found != "right" and (w, found) not in allowed
     ]:
