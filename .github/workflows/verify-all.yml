@@ -11,7 +11,7 @@ permissions:
 jobs:
   verify-all:
     runs-on: ubuntu-latest
-    timeout-minutes: 240
+    timeout-minutes: 360
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -36,3 +36,17 @@ jobs:
       - run: make models
       - run: make loops
       - run: make resumes
+
+  line:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        release: ["2.11", "2.12", "2.13", "2.14", "2.15"]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make line RELEASE=${{ matrix.release }}

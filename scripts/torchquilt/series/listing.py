@@ -1,4 +1,4 @@
-"""The series as text, as JSON, and as the table of patches by release in the docs."""
+"""The series as text, as JSON, and as a table of patches by release."""
 
 from collections.abc import Sequence
 from textwrap import indent
