@@ -1,4 +1,4 @@
-"""The one way that checks start gloo ranks: as forks of a process that has imported torch."""
+"""The one way that checks start ranks: as forks of a process that has imported torch."""
 
 import gc
 import multiprocessing
@@ -13,6 +13,8 @@ from typing import Any
 import torch
 import torch._dynamo  # Once, and not in each rank.
 import torch.distributed as dist
+
+import device
 
 
 class Lost(Exception):
@@ -31,7 +33,7 @@ class Ranks:
     def __init__(
         self, size: int, make_worker: Callable[[], Callable[..., object]], timeout: float
     ) -> None:
-        self._size, self._make_worker, self._timeout = size, make_worker, timeout
+        self._size, self._make_worker, self._timeout = size, make_worker, timeout * device.SLOWER
         self._processes: list[BaseProcess] = []
         self._pipes: list[Connection] = []
 
@@ -80,8 +82,9 @@ class Ranks:
         for other in self._pipes:
             other.close()
         torch.set_num_threads(1)
+        device.enter(rank)
         dist.init_process_group(
-            "gloo",
+            device.BACKEND,
             store=dist.FileStore(f"{self._folder.name}/store", self._size),
             rank=rank,
             world_size=self._size,

@@ -1,5 +1,6 @@
 """Samples the cases of one subject. The same seed gives the same cases on every rank."""
 
+import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -75,6 +76,17 @@ def _is_valid(case, most_elements):
     return result is not NotImplemented and all(
         t.layout == torch.strided for t in tensors_in(result)
     )
+
+
+def on_gpu(cases):
+    """Those that plain torch takes there. Trying a bad index there would end the process."""
+
+    def moved(call):
+        leaves = ("cuda" if isinstance(x, str) and x == "cpu" else x for x in call.leaves)
+        return call.with_leaves(leaves).with_tensors(t.cuda() for t in call.tensors)
+
+    cases = [replace(c, call=moved(c.call), earlier=c.earlier and moved(c.earlier)) for c in cases]
+    return [case for case in cases if _is_valid(case, math.inf)]
 
 
 def _with_out(call):

@@ -20,7 +20,7 @@ def again(case, place):
 def _like(tensor, seed):
     """Seeded values in the shape of `tensor`, and sharded like it."""
     generator = torch.Generator().manual_seed(seed)
-    values = torch.randint(-8, 9, tensor.shape, generator=generator).to(tensor.dtype)
+    values = torch.randint(-8, 9, tensor.shape, generator=generator).to(tensor.device, tensor.dtype)
     if not isinstance(tensor, DTensor):
         return values
     placements = [p if p.is_shard() else Replicate() for p in tensor.placements]

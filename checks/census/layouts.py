@@ -62,7 +62,7 @@ def choose(tensors, mesh_ndim, count, rng):
 
 def _summand(tensor, reduction, rank, generator):
     """What one of two ranks holds. The two differ, and reduce to `tensor` without rounding."""
-    first = torch.rand(tensor.shape, generator=generator) < 0.5
+    first = (torch.rand(tensor.shape, generator=generator) < 0.5).to(tensor.device)
     mine = first if rank == 0 else ~first
     if reduction == "max":
         return torch.where(mine, tensor, torch.minimum(tensor - 2, tensor))

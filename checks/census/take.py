@@ -44,7 +44,7 @@ def _judge(ranks, index, switch):
     return kind or "right", counts[0], reason
 
 
-def _outcomes(ranks, name, seed):
+def _outcomes(ranks, name, seed, skipped):
     def judge(index, switch):
         try:
             return _judge(ranks, index, switch)
@@ -60,6 +60,8 @@ def _outcomes(ranks, name, seed):
         yield {"case": "plain tensors", "outcome": "hung", "collectives": 0, "reason": str(lost)}
         return
     for index, label in enumerate(labels):
+        if index in skipped:
+            continue
         outcome, collectives, reason = judge(index, False)
         if outcome == "refused" and HAS_SWITCH:
             second, _, why = judge(index, True)
@@ -73,6 +75,7 @@ def _outcomes(ranks, name, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("log", type=Path, help="where results go; subjects in it are not run again")
+    parser.add_argument("--unless-right", type=Path, metavar="LOG", help="skip its right cases")
     record.add_selection(parser)
     args = parser.parse_args()
     subjects = all_subjects()
@@ -80,11 +83,16 @@ def main():
     if not names:
         sys.exit(f"No op is named {' or '.join(args.only)}. The names are in {record.FOLDER}.")
     done = record.read_log(args.log)
+    other = record.read_log(args.unless_right) if args.unless_right else {}
     print(f"torch {torch.__version__}: {len(names)} ops, results in {args.log}", flush=True)
     for mesh_ndim in (1, 2):
         with closing(Ranks(2**mesh_ndim, partial(Worker, mesh_ndim, subjects), TIMEOUT)) as ranks:
             for name in (name for name in names if (name, mesh_ndim) not in done):
-                cases = list(_outcomes(ranks, name, args.seed))
+                earlier = other.get((name, mesh_ndim), [])
+                right = {i for i, case in enumerate(earlier) if case["outcome"] == "right"}
+                if args.unless_right and len(right) == len(earlier):
+                    continue
+                cases = list(_outcomes(ranks, name, args.seed, right))
                 with args.log.open("a") as log:
                     # The leading newline ends a line that an interrupt has cut short.
                     log.write("\n" + json.dumps({"name": name, "mesh": mesh_ndim, "cases": cases}))

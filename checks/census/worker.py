@@ -16,13 +16,14 @@ from torch.distributed.tensor.debug import _clear_sharding_prop_cache
 from census import cases, layouts
 from census.calls import leaves
 from census.exclusions import NAN_NOT_COMPARED, ROUGH, VALUES_NOT_COMPARED, is_in
+from device import DEVICE, ON_GPU, SLOWER, generator_state
 
 SWITCH = "dtensor_replicate_fallback"
 HAS_SWITCH = hasattr(dist.config, SWITCH)
 # A rank that waits this long in a collective is waiting for one that will never join it.
-PATIENCE = timedelta(seconds=6)
+PATIENCE = timedelta(seconds=6 * SLOWER)
 # A rank that computes this long on one case is ended. CPU time does not depend on the load.
-CPU_SECONDS = 5
+CPU_SECONDS = 5 * SLOWER
 TOLERANCE = {torch.float64: 1e-6, torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 
@@ -66,10 +67,13 @@ def _difference(got, want, name):
         return f"{type(got)}, not {type(want)}"
     wide = {float: torch.float64, complex: torch.complex128}.get(type(want))
     got, want = (torch.as_tensor(value, dtype=wide).detach() for value in (got, want))
+    if got.device != want.device:
+        return f"on {got.device}, not {want.device}"
     if (got.shape, got.dtype) != (want.shape, want.dtype):
         return f"{got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
     if is_in(VALUES_NOT_COMPARED, name) or not want.numel():
         return None
+    got, want = got.cpu(), want.cpu()
     if want.is_floating_point() or want.is_complex():
         precision = torch.bfloat16 if is_in(ROUGH, name) else want.dtype.to_real()
         tolerance = TOLERANCE.get(precision, 1e-2)
@@ -87,7 +91,7 @@ class Worker:
     def __init__(self, mesh_ndim, subjects):
         warnings.simplefilter("ignore")
         logging.disable(logging.ERROR)
-        self.mesh = DeviceMesh("cpu", torch.arange(2**mesh_ndim).view((2,) * mesh_ndim))
+        self.mesh = DeviceMesh(DEVICE, torch.arange(2**mesh_ndim).view((2,) * mesh_ndim))
         self.groups = list(dict.fromkeys([dist.group.WORLD, *self.mesh.get_all_groups()]))
         for group in self.groups:
             dist.distributed_c10d._set_pg_timeout(PATIENCE, group)
@@ -104,6 +108,8 @@ class Worker:
         _clear_sharding_prop_cache()
         self.name = name
         self.cases = cases.sample(self.subjects[name], self.mesh.ndim, seed)
+        if ON_GPU:
+            self.cases = cases.on_gpu(self.cases)
         return [str(case) for case in self.cases]
 
     def _collectives(self):
@@ -117,7 +123,7 @@ class Worker:
             setattr(dist.config, SWITCH, switch)
         torch.manual_seed(index)
         self.want = leaves(case.run_plain())
-        self.generator_state = torch.get_rng_state()
+        self.generator_state = generator_state()
         torch.manual_seed(index)
         before = self._collectives()
         try:
@@ -131,7 +137,7 @@ class Worker:
         """What is wrong and can be seen without a collective."""
         if len(self.got) != len(self.want):
             return f"{len(self.got)} results and arguments, not {len(self.want)}"
-        in_step = torch.equal(torch.get_rng_state(), self.generator_state)
+        in_step = torch.equal(generator_state(), self.generator_state)
         if not (in_step or is_in(VALUES_NOT_COMPARED, self.name)):
             return "the generator is not in one process's state"
         for i, got in enumerate(self.got):

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from device import DEVICE
+
 Step = Callable[..., Tensor]
 """Takes the value, the values before it, and the new tensors."""
 
@@ -99,4 +101,4 @@ def draw(op: str, seed: int, shape: Sequence[int]) -> tuple[Step, list[Tensor]]:
         "gather": [indices(*shape[:dim], 1, *shape[dim + 1 :])],
         "index_select": [indices(3)],
     }
-    return steps[op], tensors.get(op, [])
+    return steps[op], [tensor.to(DEVICE) for tensor in tensors.get(op, [])]

@@ -11,6 +11,7 @@ from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tenso
 
 from chains.programs import MESHES, RANDOM, Program
 from chains.steps import Step, draw
+from device import DEVICE, generator_state
 
 Plan = list[tuple[Step, int]]
 """Each step, and how many new tensors it takes."""
@@ -18,7 +19,7 @@ Plan = list[tuple[Step, int]]
 
 @cache
 def _mesh(name: str) -> DeviceMesh:
-    return init_device_mesh("cpu", MESHES[name])
+    return init_device_mesh(DEVICE, MESHES[name])
 
 
 def _plan(program: Program) -> tuple[Plan, list[list[Tensor]]]:
@@ -26,7 +27,7 @@ def _plan(program: Program) -> tuple[Plan, list[list[Tensor]]]:
     rng = random.Random(program.seed)
     shape = rng.choices((1, 2, 3, 4, 4, 5, 6, 8), k=rng.randint(1, 4))
     generator = torch.Generator().manual_seed(program.seed)
-    value = torch.randn(shape, dtype=torch.float64, generator=generator)
+    value = torch.randn(shape, dtype=torch.float64, generator=generator).to(DEVICE)
     plan, tensors = [], [[value.clone()]]
     for op, seed in program.steps:
         if value.ndim:
@@ -55,7 +56,7 @@ def _observe(chain: Callable[..., Tensor], inputs: Sequence[Tensor], kind: str) 
     torch.manual_seed(0)
     result = _whole(chain(*inputs))
     if trained:
-        weights = torch.arange(result.numel()).view(result.shape).cos()
+        weights = torch.arange(result.numel(), device=DEVICE).view(result.shape).cos()
         (result * weights).sum().backward()
     gradients = [leaf.grad for leaf in leaves if leaf.grad is not None]
     return [_whole(tensor).detach() for tensor in (result, inputs[0], *gradients)]
@@ -98,9 +99,9 @@ def first_difference(program: Program) -> str | None:
             if any(op in RANDOM for op, _ in program.steps):
                 reference = chain
         expected = _observe(reference, plain, program.kind)
-        generator_state = torch.get_rng_state()
+        state = generator_state()
         found = _observe(chain, sharded, program.kind)
-    if not torch.equal(torch.get_rng_state(), generator_state):
+    if not torch.equal(generator_state(), state):
         return "the generator's state differs"
     for index, (got, want) in enumerate(zip(found, expected, strict=True)):
         if got.shape != want.shape or not torch.allclose(got, want, rtol=1e-4, atol=1e-4):

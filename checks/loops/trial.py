@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel
 
+from device import DEVICE
 from loops.model import EXPERTS, WIDTH, Network
 from loops.programs import Program
 from loops.wrappers import Single, data_parallel, wrap
@@ -67,10 +68,11 @@ class Loop:
         _, ranks = data_parallel(self._program)
         x = torch.randn(ranks * ROWS, WIDTH, generator=self._random)
         choice = torch.randint(EXPERTS, (ranks,), generator=self._random)
-        return x[self._rows].clone(), choice.repeat_interleave(ROWS)[self._rows]
+        choice = choice.repeat_interleave(ROWS)
+        return x[self._rows].to(DEVICE, copy=True), choice[self._rows].to(DEVICE)
 
     def _forward(self, model: nn.Module, batch: Batch, step: int) -> Tensor:
-        with torch.autocast("cpu", enabled="autocast" in self._program):
+        with torch.autocast(DEVICE, torch.bfloat16, enabled="autocast" in self._program):
             output = model(*batch, step)
         y = output["main" if "dict-out" in self._program else 0]
         if "view-out" in self._program:
@@ -107,7 +109,7 @@ class Loop:
 
 def _differences(program: Program) -> Iterator[tuple[str, Tensor, Tensor]]:
     torch.manual_seed(program.seed)
-    single = Single(Network(program), program)
+    single = Single(Network(program).to(DEVICE), program)
     start = single.weights()
     network = copy.deepcopy(single.network)
     for ours, theirs in zip(network.parameters(), single.network.parameters(), strict=True):

@@ -12,13 +12,14 @@ from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
+from device import DEVICE
 from loops.model import Block, Network
 from loops.programs import Program
 
 
 @cache
 def _mesh(*shape: int) -> DeviceMesh:
-    return init_device_mesh("cpu", shape, mesh_dim_names=("outer", "inner")[: len(shape)])
+    return init_device_mesh(DEVICE, shape, mesh_dim_names=("outer", "inner")[: len(shape)])
 
 
 def _grid(program: Program) -> DeviceMesh:
@@ -74,7 +75,7 @@ class Fsdp1(Single):
         strategy = [["FULL_SHARD", "SHARD_GRAD_OP"], ["HYBRID_SHARD", "_HYBRID_SHARD_ZERO2"]]
         self.model = fsdp.FullyShardedDataParallel(
             network,
-            device_id=torch.device("cpu"),
+            device_id=next(network.parameters()).device,
             device_mesh=_grid(program) if hybrid else None,
             sharding_strategy=fsdp.ShardingStrategy[strategy[hybrid][kept]],
             auto_wrap_policy=None

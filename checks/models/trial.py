@@ -11,6 +11,7 @@ from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.experimental import implicit_replication
 
+from device import DEVICE
 from models.programs import ENCODERS, IMAGES, MESHES, Program
 
 WORDS, LENGTH, PIXELS = 37, 7, 8
@@ -31,7 +32,7 @@ SIZES = {
 
 @cache
 def _mesh(name: str) -> DeviceMesh:
-    return init_device_mesh("cpu", MESHES[name])
+    return init_device_mesh(DEVICE, MESHES[name])
 
 
 def _build(program: Program) -> tuple[nn.Module, dict[str, Tensor]]:
@@ -51,7 +52,8 @@ def _build(program: Program) -> tuple[nn.Module, dict[str, Tensor]]:
         auto = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
         words = torch.randint(WORDS, (batch, LENGTH))
         inputs = {"input_ids": words, "labels": words}
-    return auto.from_config(config).double().eval(), inputs
+    model = auto.from_config(config).to(DEVICE, torch.float64).eval()
+    return model, {name: tensor.to(DEVICE) for name, tensor in inputs.items()}
 
 
 def _distribute(model: nn.Module, inputs: dict[str, Tensor], program: Program) -> dict[str, Tensor]:

@@ -1,92 +1,90 @@
-"""Run the patches' tests on CUDA tensors, on the installed torch: stock, and then patched.
+"""Runs the patches' tests and the checks on CUDA tensors, with all ranks on one GPU.
 
-It needs one GPU and no network, and leaves torch as it found it. See docs/gpu.md.
+It takes the installed torch, which it leaves as it is, and needs no network. See docs/gpu.md.
 """
 
+import argparse
+import json
 import os
-import shutil
 import subprocess
 import sys
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, nullcontext
+import time
+from collections import Counter
 from pathlib import Path
 
-import torch
+sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from torchquilt.apply.overlay import Overlay
-from torchquilt.prove.environments import Environment
-from torchquilt.prove.outcomes import NO_ANSWER, Outcome
-from torchquilt.prove.server import Server
-from torchquilt.prove.testrun import DEFAULT_TIMEOUT, run_tests, runnable_tests
-from torchquilt.series.folder import load_series
-from torchquilt.series.patch import Patch
-from torchquilt.system.files import Folder
+from one_gpu.patch_tests import run_patch_tests
+from one_gpu.programs import run_census, run_examples, run_seeded
+from one_gpu.running import Row, Run
+from one_gpu.sides import RELEASE, ROOT, SERIES, environment
 
-HERE = Path(__file__).resolve().parent
-SITE_PACKAGES = Path(torch.__file__).parents[1]
-# A test whose name has one of these words needs several ranks.
-ONE_RANK = ["-k", "not collectives and not 2d and not ranks"]
+CHECKS = ("tests", "census", "chains", "models", "loops", "resumes", "example")
+BAD = ("wrong", "hung", "right on stock")
+_PROBE = "import torch; print('torch', torch.__version__, 'on', torch.cuda.get_device_name())"
 
 
-class Installed(Environment):
-    """The Python that runs this check, which need not be in a virtual environment."""
-
-    @property
-    def python(self) -> Path:
-        return Path(sys.executable)
-
-
-def source(patch: Patch) -> str:
-    (diff,) = (diff for diff in patch.tests if diff.path in runnable_tests(patch))
-    return "".join(f"{line[1:]}\n" for line in diff.changed_lines)
-
-
-def check(server: Server, patch: Patch, backend: str, want: Outcome) -> bool:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        shutil.copy(HERE / "onto_one_gpu.py", folder)
-        prelude = f"import onto_one_gpu; onto_one_gpu.use({backend!r})"
-        (folder / "test_it.py").write_text(f"{prelude}\n{source(patch)}")
-        options = ONE_RANK if backend == "nccl" else []
-        run = run_tests(server, folder, ["test_it.py"], folder / "log", DEFAULT_TIMEOUT, options)
-        output = run.log.read_text(errors="replace")
-    bad = [*NO_ANSWER, *([Outcome.FAILED] if want is Outcome.PASSED else [])]
-    good = bool(run.ids(want)) and not run.ids(*bad)
-    reasons = [f"    {reason[:160]}" for _, reason in run.results.values() if reason]
-    lines = [f"{'ok ' if good else 'BAD'} {patch.name} ({backend}): {run.counts}", *reasons[:2]]
-    print(*lines, *([] if good else [output[-3000:]]), sep="\n", flush=True)
-    return good
+def _arguments(patches: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help=f"a patch, or one of {', '.join(CHECKS)}")
+    add("--backend", choices=("nccl", "gloo"), default="nccl", help="gloo is faster")
+    add("--ops", nargs="+", default=["*"], metavar="OP", help="of the census")
+    add("--every", type=int, default=1, metavar="N", help="one file, op or program in N")
+    add("--offset", type=int, default=0, metavar="I", help="which N-th, from 0")
+    add("--jobs", type=int, default=max(1, (os.cpu_count() or 1) // 2))
+    add("--seconds", type=float, default=86400, help="for each check; the rest is not run")
+    add("--logs", type=Path, default=ROOT / "dist" / "gpu", metavar="DIR")
+    args = parser.parse_args()
+    if unknown := [name for name in args.names if name not in (*CHECKS, *patches)]:
+        parser.error(f"{unknown[0]} is no check, and no patch for {RELEASE.name}: torchquilt list")
+    if args.jobs < 1 or not 0 <= args.offset < args.every:
+        parser.error("--jobs and --every N take a number from 1, and --offset one from 0 to N - 1")
+    return args
 
 
-def check_all(jobs: list[tuple[Patch, str]], want: Outcome) -> bool:
-    server = Server(nullcontext(Installed(Path(sys.prefix))))
-    with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2)) as pool, closing(server):
-        return all(list(pool.map(lambda job: check(server, job[0], job[1], want), jobs)))
-
-
-def torchquilt(command: str) -> None:
-    subprocess.run([sys.executable, "-m", "torchquilt", command, SITE_PACKAGES], check=True)
+def _report(check: str, rows: list[Row], run: Run) -> bool:
+    (run.logs / f"{check}.json").write_text(json.dumps(rows, indent=0))
+    bad = [row for row in rows if row[1] in BAD]
+    for case, outcome, reason in bad:
+        print(f"  {case}: {outcome}: {reason[:200]}")
+    counts = Counter(outcome for _, outcome, _ in rows)
+    print(f"{check}:", ", ".join(f"{n} {word}" for word, n in counts.most_common()), flush=True)
+    return bool(counts["right"]) and not bad
 
 
 def main() -> int:
-    print(f"torch {torch.__version__} on {torch.cuda.get_device_name()}", flush=True)
-    series = load_series()
-    installed = Overlay(Folder(root := Path(torch.__file__).parents[1]), root)
-    stack = series.stack(series.release_of(torch.__version__, installed.read_stock))
-    stack = [patch for patch in stack if patch.name in sys.argv[1:]] or stack
-    on_gloo = [(patch, "gloo") for patch in stack]
-    # Only a test that takes its mesh from the harness can be given one rank.
-    on_nccl = [(patch, "nccl") for patch in stack if "build_device_mesh" in source(patch)]
-    print("Stock: each file must fail.", flush=True)
-    red = check_all(on_gloo, Outcome.FAILED)
-    torchquilt("apply")
-    try:
-        print("Patched: each file must pass.", flush=True)
-        green = check_all(on_gloo + on_nccl, Outcome.PASSED)
-    finally:
-        torchquilt("revert")
-    return not (red and green)
+    stack = SERIES.stack(RELEASE)
+    args = _arguments([patch.name for patch in stack])
+    if subprocess.run([sys.executable, "-c", _PROBE], stderr=subprocess.DEVNULL).returncode:
+        sys.exit("torch sees no GPU. For the same checks on the CPU, run: make verify census")
+    os.environ.update(
+        ONE_GPU=os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0],
+        ONE_GPU_BACKEND=args.backend,
+        # Until a rank has been forked, and so that asking for a GPU does not start CUDA.
+        CUDA_VISIBLE_DEVICES="",
+        PYTORCH_NVML_BASED_CUDA_CHECK="1",
+        NCCL_SOCKET_IFNAME="lo",
+        NCCL_IB_DISABLE="1",
+    )
+    patched, named = environment(stack), [patch for patch in stack if patch.name in args.names]
+    args.logs.mkdir(parents=True, exist_ok=True)
+    good = True
+    for check in CHECKS:
+        if args.names and check not in args.names and not (check == "tests" and named):
+            continue
+        deadline = time.monotonic() + args.seconds
+        run = Run(args.logs.resolve(), args.jobs, args.every, args.offset, deadline)
+        if check == "tests":
+            rows = run_patch_tests(run, patched, named or stack)
+        elif check == "census":
+            rows = run_census(run, patched, args.ops)
+        elif check == "example":
+            rows = run_examples(run, patched)
+        else:
+            rows = run_seeded(run, patched, check)
+        good &= _report(check, rows, run)
+    return not good
 
 
 if __name__ == "__main__":

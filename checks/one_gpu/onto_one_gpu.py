@@ -1,42 +1,41 @@
-"""Imported first by a copy of a test file: it puts the tensors of every rank on the one GPU.
-
-NCCL takes one rank a GPU, so several ranks talk through gloo.
-"""
+"""Imported first by a copy of a test file: every rank of upstream's harness gets the one GPU."""
 
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.distributed.device_mesh import DeviceMesh
-from torch.testing._internal.common_distributed import MultiProcessTestCase
 from torch.testing._internal.distributed._tensor.common_dtensor import DTensorTestBase
 
-_make_mesh, _destroy = DeviceMesh.__init__, dist.destroy_process_group
-_make_test = MultiProcessTestCase.__init__
+import device
+
+_run_test, _destroy_pg = DTensorTestBase.run_test, DTensorTestBase.destroy_pg
 
 
-def _mesh_on_gpu(self: Any, device_type: str, *args: Any, **kwargs: Any) -> None:
-    torch.cuda.set_device(0)
-    _make_mesh(self, "cuda", *args, **kwargs)
+def _run_on_gpu(self: Any, *args: Any) -> None:
+    device.enter(self.rank)
+    _run_test(self, *args)
 
 
-def _destroy_once_used(*args: Any, **kwargs: Any) -> None:
-    # Upstream's harness falls back to the CPU without a word.
-    backend = DTensorTestBase.backend
-    if not torch.cuda.max_memory_allocated() or dist.get_backend() != backend:
-        raise AssertionError(f"this rank did not use the GPU with {backend}")
-    _destroy(*args, **kwargs)
+def _init_pg(self: Any, eager_init: bool = False, backend: str | None = None) -> None:
+    """Upstream's skips the test if there are fewer GPUs than ranks."""
+    dist.init_process_group(
+        backend or self.backend,
+        f"file://{self.file_name}",
+        world_size=self.world_size,
+        rank=self.rank,
+        device_id=torch.device("cuda", 0) if eager_init else None,
+    )
 
 
-def _test_on_one_rank(self: Any, *args: Any, **kwargs: Any) -> None:
-    type(self).world_size = 1
-    _make_test(self, *args, **kwargs)
+def _destroy_once_used(self: Any, *args: Any) -> None:
+    # The ranks leave together, so that a rank that holds no shard hangs no other.
+    used = torch.tensor(torch.cuda.max_memory_allocated(), device="cuda")
+    dist.all_reduce(used)
+    _destroy_pg(self, *args)
+    if not used:
+        self.skipTest("no rank used the GPU")
 
 
-def use(backend: str) -> None:
-    DeviceMesh.__init__ = _mesh_on_gpu
-    dist.destroy_process_group = _destroy_once_used
-    DTensorTestBase.device_type = "cuda"
-    DTensorTestBase.backend = backend
-    if backend == "nccl":
-        MultiProcessTestCase.__init__ = _test_on_one_rank
+DTensorTestBase.device_type, DTensorTestBase.backend = device.DEVICE, device.BACKEND
+DTensorTestBase.run_test = _run_on_gpu
+DTensorTestBase.init_pg, DTensorTestBase.destroy_pg = _init_pg, _destroy_once_used

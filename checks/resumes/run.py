@@ -10,6 +10,7 @@ import torch.distributed.checkpoint as dcp
 from torch import Tensor, optim
 from torch.distributed.checkpoint import state_dict as dsd
 
+from device import DEVICE
 from loops import programs as loops
 from loops.model import WIDTH, Network
 from loops.wrappers import data_parallel, wrap
@@ -32,7 +33,7 @@ class Run:
         features = program.features & {*loops.MODEL_FEATURES} | {"find-unused"}
         self._layout = loops.Program(kind, program.ranks, features, program.seed)
         torch.manual_seed(seed)
-        self.wrapper = wrap(Network(self._layout), self._layout)
+        self.wrapper = wrap(Network(self._layout).to(DEVICE), self._layout)
         self.model = self.wrapper.model
         make = _OPTIMIZERS.get(program.optimizer) or getattr(optim, program.optimizer)
         self.optimizer = make(self._groups(), lr=0.02)
@@ -58,7 +59,8 @@ class Run:
 
     def step(self, step: int) -> None:
         place, ranks = data_parallel(self._layout)
-        x = torch.randn(ROWS, WIDTH, generator=torch.Generator().manual_seed(step)).chunk(ranks)
+        generator = torch.Generator().manual_seed(step)
+        x = torch.randn(ROWS, WIDTH, generator=generator).to(DEVICE).chunk(ranks)
 
         def backward() -> Tensor:
             self.optimizer.zero_grad()
@@ -124,4 +126,4 @@ class Run:
         )
 
     def leave_gradients(self) -> None:
-        self.model(torch.ones(1, WIDTH), None, 0)[0].sum().backward()
+        self.model(torch.ones(1, WIDTH, device=DEVICE), None, 0)[0].sum().backward()

@@ -21,7 +21,7 @@ from torchquilt.system import Draft, Folder, atomically, log, scratch, short_dig
 from torchquilt.system.errors import UNCHANGED
 
 DEFAULT_TIMEOUT = 900
-_HARNESS = ["torch.testing._internal.distributed._tensor.common_dtensor"]
+HARNESS = ["torch.testing._internal.distributed._tensor.common_dtensor"]
 
 Job = tuple[Patch, Sequence[Patch]]
 """The patch whose tests to run, and the patches that torch holds."""
@@ -91,7 +91,7 @@ class Runner:
         self._environments, self._timeout, self._fresh = environments, timeout, fresh
         self._pool = ThreadPoolExecutor(jobs or DEFAULT_JOBS)
         self._runs: dict[Path, Future[Run]] = {}
-        self._stock = Server(environments.borrowed([]), preload=_HARNESS)
+        self._stock = Server(environments.borrowed([]), preload=HARNESS)
         self._servers = [self._stock]
         self._gpus = threading.Lock()
         atexit.register(self.close)
@@ -105,7 +105,7 @@ class Runner:
         for group in sets.values():
             _, applied = next(iter(group.values()))
             if applied:
-                self._servers.append(Server(self._environments.borrowed(applied), preload=_HARNESS))
+                self._servers.append(Server(self._environments.borrowed(applied), preload=HARNESS))
             server, left = self._servers[-1] if applied else self._stock, set(group)
             for path, job in group.items():
                 self._runs[path] = self._pool.submit(self._execute, server, job, path, left)
