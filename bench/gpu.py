@@ -38,7 +38,9 @@ def main() -> None:
             sides = [(p, cost[job]) for p, cost in zip(processes, costs, strict=True)]
             rounds = [[cost and float(ask(p, job)) for p, cost in sides] for _ in range(ROUNDS)]
             cells = [
-                [f"{statistics.median(times) * 1e3:.1f}", *map(str, cost)] if cost else ["raises"] * 3
+                [f"{statistics.median(times) * 1e3:.1f}", *map(str, cost)]
+                if cost
+                else ["raises"] * 3
                 for times, (_, cost) in zip(zip(*rounds, strict=True), sides, strict=True)
             ]
             rows.append([job, *map(" / ".join, zip(*cells, strict=True))])

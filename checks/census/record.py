@@ -44,7 +44,7 @@ def selected(names, args):
     ]
 
 
-def read_log(path):
+def read_log(path: Path) -> dict[tuple[str, int], list[dict]]:
     """The cases of each op and number of mesh dimensions."""
     found = {}
     for line in path.read_text().splitlines() if path.exists() else []:

@@ -12,7 +12,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).resolve().parents[1])
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from one_gpu.patch_tests import run_patch_tests
 from one_gpu.programs import run_census, run_examples, run_seeded

@@ -28,7 +28,7 @@ def environment(stack: Sequence[Patch]) -> Environment:
     def make(root: Path) -> None:
         venv.create(root, symlinks=True)
         site = Environment(root).site_packages
-        folders = [*sys.path, ROOT / "checks", ROOT / "examples"]
+        folders = [*sys.path, str(ROOT / "checks"), str(ROOT / "examples")]
         (site / "installed.pth").write_text("\n".join(map(os.path.abspath, folders)))
         (info,) = _INSTALLED.glob("torch-*.dist-info")
         shutil.copytree(info, site / info.name)

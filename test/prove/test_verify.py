@@ -141,6 +141,26 @@ def test_a_failed_subtest_in_a_rank_is_red(quilt):
     assert "red without it (1 failed), green with it (1 passed)" in quilt("verify", "new").stdout
 
 
+def test_the_rank_that_failed_first_is_heard_although_it_ends_last(quilt):
+    """Upstream's harness ends all ranks once one has exited, which may be one that lost a peer."""
+    test = """
+        import multiprocessing, sys, time
+        def failing():
+            time.sleep(0.3)
+            sys.exit(0 if FIXED else 10)
+        def test_it():
+            rank = multiprocessing.get_context("spawn").Process(target=failing)
+            rank.start()
+            FIXED or rank.terminate()
+            rank.join()
+            assert rank.exitcode != 10, "the cause"
+            if rank.exitcode:
+                raise RuntimeError("Connection reset by peer")
+    """
+    add(quilt, test)
+    assert "AssertionError: the cause" in quilt("verify", "new").stdout
+
+
 @pytest.mark.parametrize(("waits", "reported"), [(False, {"0", "2"}), (True, set())])
 def test_ranks_go_on_after_a_failed_subtest_once_all_have_ended_it(quilt, waits, reported):
     test = f"""

@@ -23,6 +23,7 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.context import ForkProcess, SpawnProcess
+from multiprocessing.process import BaseProcess
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,7 @@ from sitecustomize import await_timeout
 _OPTIONS = ["-qs", "--tb=short", "--rootdir=.", "-c", os.devnull]
 _OPTIONS += ["-p", "no:cacheprovider", "-p", "no:faulthandler"]
 _CASES = itertools.count()
+_terminate = BaseProcess.terminate
 
 
 def _fork(work: Callable[..., int | None], *args: object) -> int:
@@ -86,6 +88,12 @@ def _subtest_in_rank(case: Any, /, *message: object, **parameters: object) -> It
     ended.touch()
 
 
+def _terminate_once_heard(rank: BaseProcess) -> None:
+    """Upstream ends all ranks once one fails, and that one may only have lost its peer."""
+    rank.join(2)
+    _terminate(rank)
+
+
 class Reporter:
     """A pytest plugin that notes all that does not pass, as outcomes.py reads it."""
 
@@ -93,6 +101,7 @@ class Reporter:
         self.events: list[tuple[str, str]] = []
 
     def pytest_runtest_setup(self) -> None:
+        BaseProcess.terminate = _terminate_once_heard  # type: ignore[method-assign, assignment]
         # A forked rank would hand a failed subtest to its copy of pytest, which nobody hears.
         os.register_at_fork(after_in_child=lambda: setattr(TestCase, "subTest", _subtest_in_rank))
 
