@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import zipfile
 
 import pytest
@@ -127,6 +128,33 @@ def test_cuda_is_the_default_and_its_architectures_are_checked(quilt, sources):
     assert "for the CPU" not in quilt("build", sources, "--check", status=None).stdout
     saying = ["cannot compile for 99.9"]
     quilt.refuses("build", sources, "--arch", "sm_90, 99.9", saying=saying, unchanged=sources)
+
+
+def test_a_quick_cuda_build_has_one_architecture_unless_told(sources):
+    def architectures(user=(), **options):
+        plan = make_plan(Options(cuda=True, **options), sources, Version("2.0.0"), dict(user))
+        return plan.variables.get("TORCH_CUDA_ARCH_LIST")
+
+    assert (architectures(), architectures(quick=True)) == (None, "7.5+PTX")
+    assert architectures(quick=True, arch=["9.0"]) == "9.0"
+    assert architectures({"TORCH_CUDA_ARCH_LIST": "8.0"}, quick=True) == "8.0"
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs a CUDA toolkit")
+@pytest.mark.parametrize("quick", [False, True])
+def test_a_quick_cuda_build_makes_no_machine_code(sources, tmp_path, quick):
+    user = {**os.environ, "CMAKE_CUDA_COMPILER_LAUNCHER": "env"}
+    plan = make_plan(Options(cuda=True, quick=quick), sources, Version("2.0.0"), user).variables
+    write(tmp_path, {"kernel.cu": ""})
+    launcher = plan["CMAKE_CUDA_COMPILER_LAUNCHER"].split(";")
+    flags = [
+        "-gencode",
+        "arch=compute_80,code=sm_80",
+        *plan.get("CMAKE_CUDA_FLAGS_DEBUG", "").split(),
+    ]
+    words = [*launcher, "nvcc", *flags, "--dryrun", "-c", tmp_path / "kernel.cu"]
+    steps = subprocess.run(words, capture_output=True, text=True, check=True).stderr
+    assert (launcher[-1], "kind=ptx" in steps, "kind=elf" in steps) == ("env", quick, not quick)
 
 
 def test_a_lapack_can_be_brought_as_a_package(quilt, sources, tmp_path):

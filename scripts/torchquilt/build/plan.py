@@ -6,6 +6,7 @@ An option beats the user's variable, which beats our default.
 import os
 import re
 import shutil
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,7 +34,9 @@ _QUICK = {
     # No symbols, warnings or debug checks. Upstream would strip -DNDEBUG, without the space.
     "CMAKE_C_FLAGS_DEBUG": "-O0 -w -D NDEBUG",
     "CMAKE_CXX_FLAGS_DEBUG": "-O0 -w -D NDEBUG",
-    "CMAKE_CUDA_FLAGS_DEBUG": "-O0 -w -D NDEBUG",
+    "CMAKE_CUDA_FLAGS_DEBUG": "-O0 -Xcicc -O0 -w -D NDEBUG",
+    # The oldest that CUDA 13 knows. Its PTX runs on every later GPU.
+    "TORCH_CUDA_ARCH_LIST": "7.5+PTX",
     # Otherwise each CPU kernel is compiled three times, once for each vector width.
     "CMAKE_DISABLE_FIND_PACKAGE_AVX": "ON",
     "USE_PRECOMPILED_HEADERS": "1",
@@ -43,6 +46,8 @@ _QUICK = {
     "CCACHE_DEPEND": "1",
     **{f"USE_{part}": "0" for part in _OPTIONAL_PARTS.split()},
 }
+_CUDA_LAUNCHER = "CMAKE_CUDA_COMPILER_LAUNCHER"
+_PTX_ONLY = (sys.executable, "-I", str(Path(__file__).with_name("ptx_only.py")))
 _CONFIGURES = re.compile(
     r"(?!CMAKE_BUILD_PARALLEL_LEVEL|CUDA_VISIBLE)"
     r"(BUILD_|USE_|CMAKE_|CUDA|CUDNN_|NCCL_|TORCH_(CUDA|NVCC)_|PYTORCH_BUILD_|ONNX_|MKL|ATEN_)"
@@ -130,6 +135,9 @@ def make_plan(options: Options, root: Path, version: Version, user: Mapping[str,
     if options.quick:
         # In any other type of build, upstream appends -O2 to whatever flags it is given.
         chosen["CMAKE_BUILD_TYPE"] = "Debug"
+    if options.quick and cuda:
+        launchers = [*_PTX_ONLY, {**defaults, **user}.get(_CUDA_LAUNCHER)]
+        chosen[_CUDA_LAUNCHER] = ";".join(filter(None, launchers))
     if toolkit:
         chosen["PATH"] = toolkit.first_on(user.get("PATH", os.defpath))
     if options.arch:

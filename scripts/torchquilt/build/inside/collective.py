@@ -21,8 +21,12 @@ def all_reduce(backend: str, folder: str, rank: int, ranks: int) -> None:
 
 def _has_code_for_this_gpu() -> bool:
     major, minor = torch.cuda.get_device_capability()
-    built = re.findall(r"sm_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
-    return any(int(first) == major and int(second) <= minor for first, second in built)
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    # The driver compiles PTX for any later GPU. Machine code serves one major version.
+    return any(
+        (int(first), int(second)) <= (major, minor) and (kind == "compute" or int(first) == major)
+        for kind, first, second in built
+    )
 
 
 def try_backend(backend: str, folder: str, timeout: float) -> str:
