@@ -1,10 +1,14 @@
 """`build` on a tiny project, with real cmake, ninja, compilers and build back ends."""
 
 import os
+import runpy
 import shutil
 import signal
 import subprocess
+import sys
 import zipfile
+from pathlib import Path
+from unittest import mock
 
 import pytest
 from packaging.version import Version
@@ -66,12 +70,15 @@ def test_a_rebuild_follows_the_series_the_sources_and_the_variables(quilt, sourc
     assert compiled(sources) == [] and second != first
     assert "torch/names/table.py" not in zipfile.ZipFile(second).namelist()
 
+    nccl = write(sources / "build/nccl", {"all_reduce.o": ""})
     third = build(quilt, sources, env={"USE_FLAVOUR": "7"})
+    assert nccl.exists()
     assert compiled(sources) == ["flavour.cpp.o"] and third != second
     assert evaluate(install(third), "torch.lib.flavour()") == "7"
 
     write(sources, {"csrc/flavour.cpp": 'extern "C" int flavour() { return 8; }\n'})
-    assert evaluate(install(build(quilt, sources)), "torch.lib.flavour()") == "8"
+    fourth = build(quilt, sources, env={"TORCH_CUDA_ARCH_LIST": "9.0"})
+    assert evaluate(install(fourth), "torch.lib.flavour()") == "8" and not nccl.exists()
 
 
 def test_a_patch_to_cpp_is_compiled_in(quilt, sources, install):
@@ -130,14 +137,33 @@ def test_cuda_is_the_default_and_its_architectures_are_checked(quilt, sources):
     quilt.refuses("build", sources, "--arch", "sm_90, 99.9", saying=saying, unchanged=sources)
 
 
-def test_a_quick_cuda_build_has_one_architecture_unless_told(sources):
-    def architectures(user=(), **options):
-        plan = make_plan(Options(cuda=True, **options), sources, Version("2.0.0"), dict(user))
-        return plan.variables.get("TORCH_CUDA_ARCH_LIST")
+@pytest.mark.parametrize(("driver", "only_ptx"), [("12.2", False), ("12.4", True), (None, True)])
+def test_a_quick_cuda_build_suits_this_machine_s_gpu(sources, tmp_path, driver, only_ptx):
+    """Some kernels have a body only for the architecture that the host picks them for."""
+    programs = {"nvcc": "release 12.4", "nvidia-smi": driver and f"CUDA Version: {driver}"}
+    for name, banner in programs.items():
+        if banner:
+            write(tmp_path, {name: f"#!/bin/sh\necho {banner}\n"})
+            (tmp_path / name).chmod(0o755)
+    plan = make_plan(Options(quick=True), sources, Version("2.0.0"), {"PATH": str(tmp_path)})
+    assert plan.cuda and "TORCH_CUDA_ARCH_LIST" not in plan.variables
+    assert ("ptx_only" in plan.variables.get("CMAKE_CUDA_COMPILER_LAUNCHER", "")) == only_ptx
 
-    assert (architectures(), architectures(quick=True)) == (None, "7.5+PTX")
-    assert architectures(quick=True, arch=["9.0"]) == "9.0"
-    assert architectures({"TORCH_CUDA_ARCH_LIST": "8.0"}, quick=True) == "8.0"
+
+def test_nccl_is_run_on_the_gpus_that_the_wheel_has_code_for(monkeypatch):
+    for name in ("torch", "torch.distributed"):
+        monkeypatch.setitem(sys.modules, name, mock.Mock())
+    serves = runpy.run_path(str(Path(preflight.__file__).with_name("inside") / "collective.py"))[
+        "serves"
+    ]
+    gpus = [(8, 0), (8, 6), (9, 0), (10, 0), (10, 3)]
+    for architecture, served in {
+        "sm_80": gpus[:2],
+        "compute_86": gpus[1:],
+        "compute_90a": [(9, 0)],
+        "compute_100f": gpus[3:],
+    }.items():
+        assert [gpu for gpu in gpus if serves(architecture, gpu)] == served
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs a CUDA toolkit")
@@ -149,7 +175,7 @@ def test_a_quick_cuda_build_makes_no_machine_code(sources, tmp_path, quick):
     launcher = plan["CMAKE_CUDA_COMPILER_LAUNCHER"].split(";")
     flags = [
         "-gencode",
-        "arch=compute_80,code=sm_80",
+        "arch=compute_80,code=sm_86",
         *plan.get("CMAKE_CUDA_FLAGS_DEBUG", "").split(),
     ]
     words = [*launcher, "nvcc", *flags, "--dryrun", "-c", tmp_path / "kernel.cu"]
@@ -178,6 +204,7 @@ def test_a_missing_lapack_and_a_download_of_nccl_are_foretold(sources, monkeypat
 
     monkeypatch.setattr(preflight, "_LAPACKS", ("no_such_lapack",))
     assert "No LAPACK" in said() and "clone NCCL" in said()
+    assert "No LAPACK" in said(packages=["numpy"])
     assert not said(nccl="system", packages=["mkl-static"])
     write(sources, {"third_party/nccl/nccl/Makefile": ""})
     assert "NCCL" not in said()

@@ -26,6 +26,7 @@ _ERROR = re.compile(
 _END_OF_STEP = re.compile(r"\[\d+/\d+\] |FAILED: |ninja: |-- ")
 _OUT_OF_MEMORY = re.compile(r"\bKilled\b|out of memory|memory exhausted|code=137")
 _SHOWN = 10
+_OF_NCCL = ("TORCH_CUDA_ARCH_LIST", "nvcc")
 
 
 def own_folder(root: Path) -> Path:
@@ -77,6 +78,10 @@ class Compilation:
         for pattern in ("build/CMakeCache.txt", "build/build.ninja", "torch/lib/*.so*"):
             for path in self._root.glob(pattern):
                 path.unlink()
+        # NCCL's own make does not notice other architectures, or another nvcc.
+        before = json.loads(record.read_text())[1] if record.exists() else {}
+        if any(before.get(key) != self._plan.configuration.get(key) for key in _OF_NCCL):
+            remove(self._root / "build/nccl")
         record.write_text(wanted)
 
     def _follow(self, words: list[str]) -> int:

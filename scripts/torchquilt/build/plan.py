@@ -35,8 +35,6 @@ _QUICK = {
     "CMAKE_C_FLAGS_DEBUG": "-O0 -w -D NDEBUG",
     "CMAKE_CXX_FLAGS_DEBUG": "-O0 -w -D NDEBUG",
     "CMAKE_CUDA_FLAGS_DEBUG": "-O0 -Xcicc -O0 -w -D NDEBUG",
-    # The oldest that CUDA 13 knows. Its PTX runs on every later GPU.
-    "TORCH_CUDA_ARCH_LIST": "7.5+PTX",
     # Otherwise each CPU kernel is compiled three times, once for each vector width.
     "CMAKE_DISABLE_FIND_PACKAGE_AVX": "ON",
     "USE_PRECOMPILED_HEADERS": "1",
@@ -135,7 +133,7 @@ def make_plan(options: Options, root: Path, version: Version, user: Mapping[str,
     if options.quick:
         # In any other type of build, upstream appends -O2 to whatever flags it is given.
         chosen["CMAKE_BUILD_TYPE"] = "Debug"
-    if options.quick and cuda:
+    if options.quick and toolkit and not toolkit.is_newer_than_driver(user.get("PATH")):
         launchers = [*_PTX_ONLY, {**defaults, **user}.get(_CUDA_LAUNCHER)]
         chosen[_CUDA_LAUNCHER] = ";".join(filter(None, launchers))
     if toolkit:

@@ -39,7 +39,8 @@ def require(plan: Plan, root: Path, version: Version, python: Path) -> None:
 
 def warn(plan: Plan, root: Path) -> None:
     """Of what need not stop a build, but is better known before it."""
-    named = plan.options.packages or any(map(plan.variables.get, _NAME_A_LAPACK))
+    brought = re.search("(?i)mkl|blas|lapack", " ".join(plan.options.packages))
+    named = brought or any(map(plan.variables.get, _NAME_A_LAPACK))
     if not named and not any(map(find_library, _LAPACKS)):
         log.warning(
             "No LAPACK was found, and without one most of torch.linalg raises on the CPU. "

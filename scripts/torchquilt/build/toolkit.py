@@ -27,6 +27,14 @@ class Toolkit:
             return path
         return os.pathsep.join([str(self.nvcc.parent), path])
 
+    def is_newer_than_driver(self, path: str | None) -> bool:
+        """This machine's driver then cannot compile its PTX."""
+        if not (program := shutil.which("nvidia-smi", path=path)):
+            return False
+        banner = subprocess.run([program], capture_output=True, text=True).stdout
+        match = re.search(r"CUDA Version: (\d+\.\d+)", banner)
+        return match is not None and Version(match[1]) < self.version
+
     def architectures(self) -> list[str]:
         """As TORCH_CUDA_ARCH_LIST spells them."""
         listed = re.findall(r"compute_(\d+)(\d)\b", self._run("--list-gpu-arch"))

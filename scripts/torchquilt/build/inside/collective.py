@@ -19,14 +19,18 @@ def all_reduce(backend: str, folder: str, rank: int, ranks: int) -> None:
         sys.exit(f"{backend}: an all-reduce gave {result}, not {expected}")
 
 
+def serves(architecture: str, gpu: tuple[int, int]) -> bool:
+    """Plain PTX runs on any later GPU, 90a on that one alone, and the rest on one major version."""
+    kind, major, minor, suffix = re.findall(r"(\w+)_(\d+)(\d)(\w?)", architecture)[0]
+    if suffix == "a":
+        return (int(major), int(minor)) == gpu
+    portable = kind == "compute" and not suffix
+    return (int(major), int(minor)) <= gpu and (portable or int(major) == gpu[0])
+
+
 def _has_code_for_this_gpu() -> bool:
-    major, minor = torch.cuda.get_device_capability()
-    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
-    # The driver compiles PTX for any later GPU. Machine code serves one major version.
-    return any(
-        (int(first), int(second)) <= (major, minor) and (kind == "compute" or int(first) == major)
-        for kind, first, second in built
-    )
+    gpu = torch.cuda.get_device_capability()
+    return any(serves(architecture, gpu) for architecture in torch.cuda.get_arch_list())
 
 
 def try_backend(backend: str, folder: str, timeout: float) -> str:
