@@ -250,6 +250,25 @@ def test_the_compiler_must_know_the_standard_that_the_sources_ask_for(quilt, sou
     quilt.refuses(*words, env=env, saying=["-std=c++20 does not work"], unchanged=sources)
 
 
+def test_a_cpp_library_too_old_for_the_system_s_libraries_is_named(quilt, sources, tmp_path):
+    def link(name, source, *words):
+        command = ["cc", "-shared", "-fPIC", "-o", name, "-x", "c", "-", "-x", "none", *words]
+        subprocess.run(command, input=source, text=True, cwd=tmp_path, check=True)
+
+    write(tmp_path, {"new/symbols": "CXXABI_9.9 { newer; };"})
+    link(
+        "new/libstdc++.so",
+        "void newer() {}",
+        "-Wl,--version-script=new/symbols,-soname,libstdc++.so.6",
+    )
+    link("libprotobuf.so", "void newer(); void use() { newer(); }", "new/libstdc++.so")
+    words = ("build", sources, *CPU, "--check")
+    env = {"USE_SYSTEM_LIBS": "1", "LDFLAGS": f"-L{tmp_path}"}
+    quilt.refuses(*words, env=env, saying=["newer@CXXABI_9.9", "LDFLAGS="], unchanged=sources)
+    env["LDFLAGS"] += f" -L{tmp_path}/new"
+    assert "Would build" in quilt(*words, env=env).stdout
+
+
 def test_options_beat_variables_which_beat_defaults(quilt, sources):
     def plan(*words, **variables):
         return quilt("build", sources, "--check", "--disk", "0", *words, env=variables).stdout

@@ -62,6 +62,8 @@ def _machine(plan: Plan, root: Path, version: Version, python: Path) -> Iterator
     standard = int(asked[1]) if asked else 17
     include = "#include <concepts>" if standard >= 20 else "#include <optional>"
     yield from _compiler(plan, "CXX", "c++", "c++", include, f"-std=c++{standard}")
+    if plan.is_on("USE_SYSTEM_LIBS"):
+        yield from _system_libraries(plan)
     header = subprocess.run([python, "-Ic", _FIND_PYTHON_H], capture_output=True, text=True).stdout
     if not Path(header).is_file():
         yield f"Python headers: there is no {header}. Install python3-dev, or pass --python."
@@ -75,11 +77,29 @@ def _machine(plan: Plan, root: Path, version: Version, python: Path) -> Iterator
         yield from _nccl(plan)
 
 
+def _command(plan: Plan, variable: str, usual: str) -> list[str]:
+    named = plan.variables.get(variable, "").strip() or usual
+    return [named] if shutil.which(named) else shlex.split(named)
+
+
+def _system_libraries(plan: Plan) -> Iterator[str]:
+    """nvcc may need an older compiler than theirs. The build would show that at its last link."""
+    if not shutil.which((compiler := _command(plan, "CXX", "c++"))[0]):
+        return
+    flags = [*shlex.split(plan.variables.get("LDFLAGS", "")), "-Wl,--no-as-needed"]
+    trial = [*compiler, *flags, "-x", "c++", "-", "-lprotobuf", "-o", os.devnull]
+    result = subprocess.run(trial, input="int main() {}", capture_output=True, text=True)
+    if symbol := re.search(r"\w+@(CXXABI|GLIBCXX)_[\d.]+", result.stderr):
+        yield (
+            f"C++ library: the system's protobuf needs {symbol[0]}, which {compiler[0]}'s lacks. "
+            "Set LDFLAGS=-LFOLDER, for a folder with a newer libstdc++.so."
+        )
+
+
 def _compiler(
     plan: Plan, variable: str, usual: str, language: str, source: str, *options: str
 ) -> Iterator[str]:
-    named = plan.variables.get(variable, "").strip() or usual
-    words = [named] if shutil.which(named) else shlex.split(named)
+    words = _command(plan, variable, usual)
     remedy = f"Install one (Debian: build-essential), or set {variable}."
     if not shutil.which(words[0]):
         yield f"{language.upper()} compiler: {words[0]} is not found. {remedy}"
@@ -88,7 +108,7 @@ def _compiler(
     result = subprocess.run(trial, input=source, capture_output=True, text=True)
     if result.returncode:
         said = result.stderr.partition("\n")[0]
-        tried = " ".join([named, *options])
+        tried = " ".join([*words, *options])
         yield f"{language.upper()} compiler: {tried} does not work ({said}). {remedy}"
 
 
