@@ -28,12 +28,10 @@ def _init_pg(self: Any, eager_init: bool = False, backend: str | None = None) ->
 
 
 def _destroy_once_used(self: Any, *args: Any) -> None:
-    # The ranks leave together, so that a rank that holds no shard hangs no other.
-    used = torch.tensor(torch.cuda.max_memory_allocated(), device="cuda")
-    dist.all_reduce(used)
+    # Upstream's harness falls back to the CPU without a word.
+    if not torch.cuda.max_memory_allocated() or dist.get_backend() != self.backend:
+        raise AssertionError(f"this rank did not use the GPU with {self.backend}")
     _destroy_pg(self, *args)
-    if not used:
-        self.skipTest("no rank used the GPU")
 
 
 DTensorTestBase.device_type, DTensorTestBase.backend = device.DEVICE, device.BACKEND
