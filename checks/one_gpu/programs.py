@@ -8,6 +8,7 @@ from pathlib import Path
 from census import record
 from one_gpu.running import Row, Run
 from one_gpu.sides import ROOT, environment
+from seeded.command import sliced
 from torchquilt.prove import Environment
 
 # The GPU's default is each shard's own numbers, which cannot be compared.
@@ -58,7 +59,9 @@ def run_seeded(run: Run, patched: Environment, package: str) -> list[Row]:
         (log := run.logs / f"{name}.jsonl").write_text("")
         command = ["-m", "seeded.take", package, log, *words]
         status = run.python(side, command, f"{name}.log", _RANDOM) if words else 0
-        return _ended(name, status) + [(*json.loads(line),) for line in _lines(log)]
+        return _ended(name, status) + [
+            (*json.loads(line),) for line in log.read_text().splitlines()
+        ]
 
     def both(job: int) -> list[Row]:
         ours = take(patched, f"{package}-{job}", chosen[job :: run.jobs])
@@ -66,15 +69,8 @@ def run_seeded(run: Run, patched: Environment, package: str) -> list[Row]:
         return _beside_stock(ours, take(stock, f"{package}-{job}-stock", again))
 
     programs, stock = import_module(f"{package}.programs"), environment([])
-    # Neighbouring numbers are of different kinds, so a slice takes them in runs.
-    chosen = [
-        str(n) for n in range(programs.COUNT) if n // len(programs.KINDS) % run.every == run.offset
-    ]
+    chosen = [str(n) for n in sliced(programs, run.every, run.offset)]
     return run.in_parallel(both, range(run.jobs))
-
-
-def _lines(path: Path) -> list[str]:
-    return path.read_text().splitlines()
 
 
 def run_examples(run: Run, patched: Environment) -> list[Row]:

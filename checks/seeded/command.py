@@ -33,6 +33,11 @@ def _take(package: str, torch: Torch, words: list[str], *, fresh: bool) -> dict[
     return {word: outcomes[word] for word in words}
 
 
+def sliced(programs: ModuleType, every: int, offset: int) -> list[int]:
+    """Neighbouring numbers are of different kinds, so a slice takes them in runs."""
+    return [n for n in range(programs.COUNT) if n // len(programs.KINDS) % every == offset]
+
+
 def _arguments(package: str, programs: ModuleType) -> tuple[argparse.Namespace, list[str]]:
     """The options, and the programs that they choose."""
     parser = argparse.ArgumentParser(prog=f"make {package}", description=__doc__)
@@ -53,12 +58,10 @@ def _arguments(package: str, programs: ModuleType) -> tuple[argparse.Namespace, 
                 programs.parse(word)
         except ValueError as error:
             parser.error(f"{word!r} is no program: {error}")
-    # Neighbouring numbers are of different kinds, so a slice takes them in runs.
     words = args.programs or [
         str(n)
-        for n in range(programs.COUNT)
-        if n // len(programs.KINDS) % args.every == args.offset
-        and programs.numbered(n).kind in args.kinds
+        for n in sliced(programs, args.every, args.offset)
+        if programs.numbered(n).kind in args.kinds
     ]
     if args.record and (args.release or args.programs or len(words) < programs.COUNT):
         parser.error("--record takes every program, on the default release")
