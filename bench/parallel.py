@@ -1,11 +1,11 @@
 """The host time of an eager tensor-parallel step, stock beside patched, in one run.
 
 Shapes are tiny and the process group is fake. A stock and a patched process take turns, and each
-also runs the model whole. Figures are medians of CPU time, but the first step is one sample.
+also runs the model whole. Figures are medians of CPU time. That of the first step is over
+several processes.
 
-Much of the time that remains is the cost that each op has in DTensor's C++ dispatch. To avoid
-that, a linear layer would have to run on local tensors behind a replaced `forward`, which hooks,
-subclasses and modes could tell.
+Much of the time that remains is the cost that each op has in DTensor's C++ dispatch, which a
+patch in Python cannot change.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from torches import Torch
 from torchquilt.system.tables import markdown
 
 HERE = Path(__file__).parent
-ROUNDS = 25
+ROUNDS, STARTS = 25, 3
 # tp_plan needs it. Its dependencies would bring another torch.
 ACCELERATE = ("--no-deps", "accelerate==1.16.0", "psutil==7.2.2")
 # The model, its number of blocks, and the shape of the mesh.
@@ -42,8 +42,16 @@ def start(torch: Torch, job: tuple[object, ...]) -> tuple[subprocess.Popen[str],
     return process, float(ask(process))
 
 
+def first_step(torch: Torch, job: tuple[object, ...]) -> float:
+    process, seconds = start(torch, job)
+    with process:
+        return seconds
+
+
 def measure(sides: list[Torch], job: tuple[object, ...]) -> list[str]:
-    processes, firsts = zip(*(start(side, job) for side in sides), strict=True)
+    earlier = [[first_step(side, job) for side in sides] for _ in range(STARTS - 1)]
+    processes, last = zip(*(start(side, job) for side in sides), strict=True)
+    firsts = map(statistics.median, zip(*earlier, last, strict=True))
     with processes[0], processes[1]:
         rounds = [
             [[*map(float, ask(process, "step").split())] for process in processes]
